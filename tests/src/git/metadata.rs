@@ -16,13 +16,20 @@ impl MetadataServer {
         let mock = Mock::start();
         let mut issued = 0;
         mock.answer(move |request| {
-            match request.path.strip_prefix("/computeMetadata/v1/instance/service-accounts/default/") {
+            match request
+                .path
+                .strip_prefix("/computeMetadata/v1/instance/service-accounts/default/")
+            {
                 _ if request.header("metadata-flavor") != "Google" => Reply::status(403),
                 Some("email") => Reply::status(200).body(Self::ACCOUNT),
                 Some("token") if request.query.contains("cloud-platform") => {
                     issued += 1;
                     let token = format!("google-token-{issued}");
-                    Reply::json(&json!({"access_token": token, "expires_in": seconds, "token_type": "Bearer"}))
+                    Reply::json(&json!({
+                        "access_token": token,
+                        "expires_in": seconds,
+                        "token_type": "Bearer",
+                    }))
                 }
                 _ => Reply::status(404),
             }

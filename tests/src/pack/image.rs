@@ -36,8 +36,16 @@ impl Image<'_> {
         );
         let config = json!({
             "os": "linux",
-            "architecture": match ARCH { "x86_64" => "amd64", "aarch64" => "arm64", other => other },
-            "config": {"User": "65532:65532", "Env": ["PATH=/usr/local/bin", "HOME=/tmp"], "Cmd": self.command},
+            "architecture": match ARCH {
+                "x86_64" => "amd64",
+                "aarch64" => "arm64",
+                other => other,
+            },
+            "config": {
+                "User": "65532:65532",
+                "Env": ["PATH=/usr/local/bin", "HOME=/tmp"],
+                "Cmd": self.command,
+            },
             "rootfs": {"type": "layers", "diff_ids": [layer["digest"]]},
         });
         let config = blob(
@@ -89,7 +97,11 @@ fn tag(name: &str) -> Result<&str> {
 
 /// Stores some content under its digest, and returns its descriptor.
 fn blob(layout: &mut Files, media_type: &str, bytes: Vec<u8>) -> Value {
-    let descriptor = json!({"mediaType": media_type, "digest": format!("sha256:{}", sha256(&bytes)), "size": bytes.len()});
+    let descriptor = json!({
+        "mediaType": media_type,
+        "digest": format!("sha256:{}", sha256(&bytes)),
+        "size": bytes.len(),
+    });
     layout.text(place(&descriptor), bytes);
     descriptor
 }

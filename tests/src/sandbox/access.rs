@@ -155,12 +155,19 @@ impl Access {
                 "apiVersion": "v1",
                 "kind": "Config",
                 "current-context": "sandbox",
-                "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": self.user}}],
-                "clusters": [{"name": "sandbox", "cluster": {"server": self.server, "certificate-authority-data": authority}}],
+                "contexts": [{
+                    "name": "sandbox",
+                    "context": {"cluster": "sandbox", "user": self.user},
+                }],
+                "clusters": [{
+                    "name": "sandbox",
+                    "cluster": {"server": self.server, "certificate-authority-data": authority},
+                }],
                 "users": [{"name": self.user, "user": user}],
             });
             let path = self.files.path(&unique("kubeconfig"));
-            fs::write(&path, tandem_manifest::yaml::to_string(&config)).expect("the cluster's folder is writable");
+            fs::write(&path, tandem_manifest::yaml::to_string(&config))
+                .expect("the cluster's folder is writable");
             path
         })
     }

@@ -69,7 +69,10 @@ const CONTROLLER_FLAGS: &[&str] = &[
     "--kube-api-qps=1000",
     "--kube-api-burst=2000",
     "--flex-volume-plugin-dir=volume-plugins",
-    "--controllers=garbagecollector,namespace,clusterrole-aggregation,serviceaccount,serviceaccount-token,root-ca-cert-publisher,resourcequota,endpoint,deployment,replicaset,statefulset,daemonset,job,cronjob,ttl-after-finished,persistentvolume-binder,pvc-protection,pv-protection",
+    "--controllers=garbagecollector,namespace,clusterrole-aggregation,serviceaccount,\
+     serviceaccount-token,root-ca-cert-publisher,resourcequota,endpoint,deployment,replicaset,\
+     statefulset,daemonset,job,cronjob,ttl-after-finished,persistentvolume-binder,pvc-protection,\
+     pv-protection",
 ];
 
 const AUDIT_POLICY: &str = "

@@ -159,8 +159,10 @@ impl Sandbox {
         let name = unique("admin");
         let access = self.service_account("default", &name).await?;
         self.apply(&format!(
-            "{{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {{name: {name}}},
-              roleRef: {{apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: cluster-admin}},
+            "{{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, \
+             metadata: {{name: {name}}},
+              roleRef: {{apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, \
+                  name: cluster-admin}},
               subjects: [{{kind: ServiceAccount, namespace: default, name: {name}}}]}}"
         ))
         .await?;

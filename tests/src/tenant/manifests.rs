@@ -4,7 +4,12 @@ use serde_json::{Value, json};
 
 /// A ConfigMap with `value` under the key `key`.
 pub fn config_map(name: &str, value: &str) -> Value {
-    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"key": value}})
+    json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": name},
+        "data": {"key": value},
+    })
 }
 
 /// A Deployment of one Pod. The image's tag tells the simulated node what the Pod does.
@@ -27,7 +32,10 @@ pub fn stateful_set(name: &str, template: &str) -> Value {
 
 /// A Job that is tried once.
 pub fn job(name: &str, tag: &str) -> Value {
-    let pod = json!({"restartPolicy": "Never", "containers": [{"name": "job", "image": format!("job:{tag}")}]});
+    let pod = json!({
+        "restartPolicy": "Never",
+        "containers": [{"name": "job", "image": format!("job:{tag}")}],
+    });
     let spec = json!({"backoffLimit": 0, "template": {"spec": pod}});
     json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec})
 }
@@ -44,7 +52,12 @@ pub fn annotated(mut object: Value, annotations: &[(&str, &str)]) -> Value {
 pub fn claim(name: &str) -> Value {
     let spec =
         json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
-    let claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec});
+    let claim = json!({
+        "apiVersion": "v1",
+        "kind": "PersistentVolumeClaim",
+        "metadata": {"name": name},
+        "spec": spec,
+    });
     annotated(claim, &[("ignore-healthcheck", "true")])
 }
 

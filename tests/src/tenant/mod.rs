@@ -69,7 +69,12 @@ pub async fn provision(cluster: &Sandbox, owner: &Object, name: &str) -> Result<
 
 /// `object` with an owner reference.
 pub fn owned_by(owner: &Object, mut object: Value) -> Object {
-    let reference = json!({"apiVersion": owner.api_version(), "kind": owner.kind(), "name": owner.name(), "uid": owner.uid()});
+    let reference = json!({
+        "apiVersion": owner.api_version(),
+        "kind": owner.kind(),
+        "name": owner.name(),
+        "uid": owner.uid(),
+    });
     object["metadata"]["ownerReferences"] = json!([reference]);
     Object(object)
 }
@@ -134,7 +139,12 @@ impl Tenant {
             repo: git.repo("team"),
             git,
         };
-        let rule = json!({"apiGroups": [""], "resources": ["serviceaccounts"], "resourceNames": [ACCOUNT], "verbs": ["impersonate"]});
+        let rule = json!({
+            "apiGroups": [""],
+            "resources": ["serviceaccounts"],
+            "resourceNames": [ACCOUNT],
+            "verbs": ["impersonate"],
+        });
         tenant
             .grant(&tenant.home, "engine-tenant", json!([rule]))
             .await?;
@@ -151,7 +161,11 @@ impl Tenant {
 
     /// Lets the team declare a [`database`] anywhere that it may deploy.
     pub async fn allow_databases(&self) -> Result<()> {
-        let rule = json!({"apiGroups": ["operator.example.com"], "resources": ["databases"], "verbs": ["*"]});
+        let rule = json!({
+            "apiGroups": ["operator.example.com"],
+            "resources": ["databases"],
+            "verbs": ["*"],
+        });
         self.grant("", ACCOUNT, json!([rule])).await
     }
 
@@ -185,7 +199,12 @@ impl Tenant {
             "Role"
         };
         let name = crate::sandbox::unique("more");
-        let role = json!({"apiVersion": RBAC, "kind": kind, "metadata": {"namespace": namespace, "name": name}, "rules": rules});
+        let role = json!({
+            "apiVersion": RBAC,
+            "kind": kind,
+            "metadata": {"namespace": namespace, "name": name},
+            "rules": rules,
+        });
         self.cluster.apply_object(&Object(role)).await?;
         self.bind(namespace, account, kind, &name).await
     }
@@ -212,7 +231,11 @@ impl Tenant {
         let mut spec = json!({
             "sourceRepos": [self.repo.url()],
             "destinations": [{"server": SERVER, "namespace": self.namespace}],
-            "destinationServiceAccounts": [{"server": "*", "namespace": "*", "defaultServiceAccount": account}],
+            "destinationServiceAccounts": [{
+                "server": "*",
+                "namespace": "*",
+                "defaultServiceAccount": account,
+            }],
         });
         json_patch::merge(&mut spec, &patch);
         Ok(self
@@ -224,9 +247,12 @@ impl Tenant {
     /// An object of one of Argo CD's kinds, in the engine's namespace.
     pub fn argo(&self, kind: &str, name: &str, spec: Value) -> Object {
         let metadata = json!({"namespace": self.home, "name": name});
-        Object(
-            json!({"apiVersion": "argoproj.io/v1alpha1", "kind": kind, "metadata": metadata, "spec": spec}),
-        )
+        Object(json!({
+            "apiVersion": "argoproj.io/v1alpha1",
+            "kind": kind,
+            "metadata": metadata,
+            "spec": spec,
+        }))
     }
 
     /// An Application that syncs, prunes and heals the folder `name`, with a merge patch on its

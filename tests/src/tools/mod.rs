@@ -73,8 +73,10 @@ fn pinned(name: &str) -> Result<(PathBuf, &'static str)> {
         .find(|(_, path)| Path::new(path).ends_with(name))
         .with_context(|| format!("no tool is called {name}"))?;
     let folder = installed(bundle).with_context(|| {
-        format!("cannot fetch {name} (to use your own, put it in a folder and set {OWN_BINARIES} to that \
-         folder)")
+        format!(
+            "cannot fetch {name} (to use your own, \
+             put it in a folder and set {OWN_BINARIES} to that folder)"
+        )
     })?;
     Ok((folder, path))
 }

@@ -19,7 +19,8 @@ const PERMISSIONS: &str = "
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: deployer}
-rules: [{apiGroups: ['', apps], resources: [namespaces, configmaps, services, deployments], verbs: ['*']}]
+rules: [{apiGroups: ['', apps], resources: [namespaces, configmaps, services, deployments], \
+    verbs: ['*']}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -76,7 +77,13 @@ fn project(name: &str, namespace: &str) -> String {
         "clusterResourceWhitelist": [{"group": "", "kind": "Namespace"}],
     });
     let metadata = json!({"name": name, "namespace": HOME});
-    json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "AppProject", "metadata": metadata, "spec": spec}).to_string()
+    json!({
+        "apiVersion": "argoproj.io/v1alpha1",
+        "kind": "AppProject",
+        "metadata": metadata,
+        "spec": spec,
+    })
+    .to_string()
 }
 
 #[tokio::test]
@@ -196,7 +203,11 @@ async fn an_incomplete_set_is_refused_by_field_and_works_once_they_are_added() -
     );
     assert_eq!(cluster.list("Application", HOME).await?, []);
 
-    let spec = json!({"project": "team-payments", "destination": {"server": SERVER}, "syncPolicy": {"automated": {}}});
+    let spec = json!({
+        "project": "team-payments",
+        "destination": {"server": SERVER},
+        "syncPolicy": {"automated": {}},
+    });
     cluster
         .merge(
             "ApplicationSet",

@@ -89,8 +89,8 @@ async fn both_manifests_work_with_only_their_repository_settings_changed() -> Re
     let _engine = start_tenant(&cluster).await?;
     wait_delivered(&cluster, "api", &repos.payments.head()).await?;
 
-    let policy = "{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: open}, spec: \
-     {ingress: [{}]}}";
+    let policy = "{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: open}, \
+        spec: {ingress: [{}]}}";
     repos
         .payments
         .write("apps/api/open.yaml", policy)

@@ -8,11 +8,11 @@ use tandem_tests::sandbox::Program;
 
 /// The API groups of the projects that the strictest target is about. `*.` stands for the groups
 /// within one.
-const PROJECTS: &str = "batch policy gateway.networking.k8s.io argoproj.io cert-manager.io certmanager.k8s.io \
- external-secrets.io bitnami.com *.crossplane.io *.upbound.io *.cnrm.cloud.google.com \
- cluster.x-k8s.io *.cluster.x-k8s.io *.knative.dev keda.sh karpenter.sh karpenter.k8s.aws \
- kyverno.io *.kyverno.io flagger.app monitoring.coreos.com snapshot.storage.k8s.io *.strimzi.io \
- *.cnpg.io rabbitmq.com *.k8s.elastic.co";
+const PROJECTS: &str = "batch policy gateway.networking.k8s.io argoproj.io cert-manager.io \
+ certmanager.k8s.io external-secrets.io bitnami.com *.crossplane.io *.upbound.io \
+ *.cnrm.cloud.google.com cluster.x-k8s.io *.cluster.x-k8s.io *.knative.dev keda.sh karpenter.sh \
+ karpenter.k8s.aws kyverno.io *.kyverno.io flagger.app monitoring.coreos.com \
+ snapshot.storage.k8s.io *.strimzi.io *.cnpg.io rabbitmq.com *.k8s.elastic.co";
 
 /// A saved object, with the status that it should have and the one that the engine gives it.
 struct Sample {

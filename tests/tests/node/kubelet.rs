@@ -144,7 +144,11 @@ impl Node {
         let folder = self.folder.to_string_lossy();
         let network = json!({"cniVersion": "0.4.0", "name": "pods", "plugins": [{
             "type": "ptp",
-            "ipam": {"type": "host-local", "subnet": "10.244.0.0/24", "routes": [{"dst": "0.0.0.0/0"}]},
+            "ipam": {
+                "type": "host-local",
+                "subnet": "10.244.0.0/24",
+                "routes": [{"dst": "0.0.0.0/0"}],
+            },
         }]});
         let kubelet = json!({
             "apiVersion": "kubelet.config.k8s.io/v1beta1",

@@ -34,7 +34,12 @@ fn manifests(tag: &str, check: &str) -> Vec<Value> {
     };
     let metric =
         json!({"name": "smoke", "provider": {"job": {"spec": job("smoke", check)["spec"]}}});
-    let analysis = json!({"apiVersion": ARGO, "kind": "AnalysisRun", "metadata": {"name": "check"}, "spec": {"metrics": [metric]}});
+    let analysis = json!({
+        "apiVersion": ARGO,
+        "kind": "AnalysisRun",
+        "metadata": {"name": "check"},
+        "spec": {"metrics": [metric]},
+    });
     vec![
         rollout,
         service("canary"),

@@ -78,7 +78,11 @@ pub fn binding(namespace: &str, role_kind: &str, role: &str, account: (&str, &st
 /// The ten objects that a platform has for one tenant.
 pub fn tenancy(name: &str) -> Vec<Object> {
     let limits = json!([{"type": "Container", "default": {"cpu": "500m", "memory": "512Mi"}}]);
-    let rules = json!([{"apiGroups": [""], "resources": ["pods", "services"], "verbs": ["get", "list", "watch"]}]);
+    let rules = json!([{
+        "apiGroups": [""],
+        "resources": ["pods", "services"],
+        "verbs": ["get", "list", "watch"],
+    }]);
     let deny = json!({"spec": {"podSelector": {}, "policyTypes": ["Ingress", "Egress"]}});
     let namespace_objects = [
         namespace(name),
@@ -113,7 +117,10 @@ pub fn service(namespace: &str, name: &str) -> Vec<Object> {
     let ports = json!([{"port": 80, "targetPort": 8080}]);
     let container =
         json!({"name": "app", "image": "app:1", "envFrom": [{"configMapRef": {"name": name}}]});
-    let pod = json!({"metadata": {"labels": labels}, "spec": {"serviceAccountName": name, "containers": [container]}});
+    let pod = json!({
+        "metadata": {"labels": labels},
+        "spec": {"serviceAccountName": name, "containers": [container]},
+    });
     let workload = json!({"spec": {"selector": {"matchLabels": labels}, "template": pod}});
     vec![
         object("v1", "ServiceAccount", namespace, name, json!({})),

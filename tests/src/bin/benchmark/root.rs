@@ -115,7 +115,10 @@ pub async fn start(cluster: &Sandbox, repo: &Repo) -> Result<(Access, Engine, Co
     cluster
         .apply(&Program::root().arg("crds").succeeds().await)
         .await?;
-    let spec = json!({"sourceFormat": "unstructured", "git": {"repo": repo.url(), "branch": "main", "auth": "none"}});
+    let spec = json!({
+        "sourceFormat": "unstructured",
+        "git": {"repo": repo.url(), "branch": "main", "auth": "none"},
+    });
     cluster.apply_object(&objects::namespace(HOME)).await?;
     cluster
         .apply_object(&object(
@@ -202,7 +205,10 @@ impl Platform {
                 }
             };
             let applied = tokio::select! {
-                applied = async { self.request_sync().await?; observer.until(|it| version(it) == new).await } => applied?,
+                applied = async {
+                    self.request_sync().await?;
+                    observer.until(|it| version(it) == new).await
+                } => applied?,
                 never = note_answers => never,
             };
             since_fetch.push(applied - fetched);

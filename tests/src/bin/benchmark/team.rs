@@ -36,11 +36,20 @@ pub async fn install(cluster: &Sandbox) -> Result<Access> {
 /// Gives each team a project, and an account that the engine impersonates, for the Namespace of its
 /// name.
 pub async fn onboard(cluster: &Sandbox, teams: &[&str]) -> Result<()> {
-    let rule = json!({"apiGroups": [""], "resources": ["serviceaccounts"], "resourceNames": teams, "verbs": ["impersonate"]});
+    let rule = json!({
+        "apiGroups": [""],
+        "resources": ["serviceaccounts"],
+        "resourceNames": teams,
+        "verbs": ["impersonate"],
+    });
     let role = object(RBAC, "Role", HOME, "teams", json!({"rules": [rule]}));
     let mut objects = vec![role, binding(HOME, "Role", "teams", (HOME, ACCOUNT))];
     for team in teams {
-        let accounts = json!([{"server": "*", "namespace": "*", "defaultServiceAccount": format!("{HOME}:{team}")}]);
+        let accounts = json!([{
+            "server": "*",
+            "namespace": "*",
+            "defaultServiceAccount": format!("{HOME}:{team}"),
+        }]);
         let destinations = json!([{"server": SERVER, "namespace": team}]);
         objects.push(project(
             team,

@@ -50,7 +50,10 @@ impl Node {
         let node = json!({
             "apiVersion": "v1",
             "kind": "Node",
-            "metadata": {"name": NAME, "labels": {"kubernetes.io/hostname": NAME, "kubernetes.io/os": "linux"}},
+            "metadata": {
+                "name": NAME,
+                "labels": {"kubernetes.io/hostname": NAME, "kubernetes.io/os": "linux"},
+            },
             "status": {
                 "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
                 "daemonEndpoints": {"kubeletEndpoint": {"Port": listener.local_addr()?.port()}},
@@ -171,7 +174,10 @@ async fn reconcile_pod(
     let path = format!("/api/v1/namespaces/{}/pods/{}", pod.namespace(), pod.name());
     if pod.text("/spec/nodeName").is_empty() {
         if !pod.is_terminating() {
-            let binding = json!({"metadata": {"name": pod.name(), "uid": pod.uid()}, "target": {"name": NAME}});
+            let binding = json!({
+                "metadata": {"name": pod.name(), "uid": pod.uid()},
+                "target": {"name": NAME},
+            });
             client
                 .request(Method::POST, &format!("{path}/binding"), Some(&binding))
                 .await?;

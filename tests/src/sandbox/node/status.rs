@@ -54,7 +54,14 @@ pub(super) fn next(pod: &Object, behaviour: Behaviour, now: &str) -> Option<Valu
         |reason: &str, message: &str| json!({"waiting": {"reason": reason, "message": message}});
     let ended = |code: u8| {
         let reason = if code == 0 { "Completed" } else { "Error" };
-        json!({"terminated": {"exitCode": code, "reason": reason, "startedAt": started, "finishedAt": now}})
+        json!({
+            "terminated": {
+                "exitCode": code,
+                "reason": reason,
+                "startedAt": started,
+                "finishedAt": now,
+            },
+        })
     };
     let (phase, is_ready, restarts, state) = match (behaviour, pod.text("/spec/restartPolicy")) {
         _ if pod.is_terminating() => ("Failed", false, 0, ended(143)),
@@ -81,13 +88,30 @@ pub(super) fn next(pod: &Object, behaviour: Behaviour, now: &str) -> Option<Valu
     }
     let containers = |pointer, is_ready: bool, restarts: u32, state: &Value| -> Vec<Value> {
         let status = |spec: &Value| {
-            json!({"name": spec["name"], "image": spec["image"], "imageID": "", "ready": is_ready, "restartCount": restarts,
-                   "state": state})
+            json!({
+                "name": spec["name"],
+                "image": spec["image"],
+                "imageID": "",
+                "ready": is_ready,
+                "restartCount": restarts,
+                "state": state,
+            })
         };
         pod.list(pointer).iter().map(status).collect()
     };
-    let conditions = [("PodScheduled", true), ("Initialized", true), ("ContainersReady", is_ready), ("Ready", is_ready)]
-        .map(|(name, holds)| json!({"type": name, "status": if holds { "True" } else { "False" }, "lastTransitionTime": now}));
+    let conditions = [
+        ("PodScheduled", true),
+        ("Initialized", true),
+        ("ContainersReady", is_ready),
+        ("Ready", is_ready),
+    ]
+    .map(|(name, holds)| {
+        json!({
+            "type": name,
+            "status": if holds { "True" } else { "False" },
+            "lastTransitionTime": now,
+        })
+    });
     Some(json!({
         "phase": phase,
         "startTime": started,

@@ -87,8 +87,15 @@ fn status(code: u16) -> Value {
         _ => "InternalError",
     };
     let message = format!("injected fault: {reason}");
-    json!({"apiVersion": "v1", "kind": "Status", "metadata": {}, "status": "Failure",
-           "code": code, "reason": reason, "message": message})
+    json!({
+        "apiVersion": "v1",
+        "kind": "Status",
+        "metadata": {},
+        "status": "Failure",
+        "code": code,
+        "reason": reason,
+        "message": message,
+    })
 }
 
 fn expiry() -> String {

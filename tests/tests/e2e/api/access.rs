@@ -89,7 +89,8 @@ spec:
   generators: [{list: {elements: []}}]
   template:
     metadata: {name: x}
-    spec: {project: team, source: {repoURL: 'https://git.example.com/x'}, destination: {name: in-cluster}}
+    spec: {project: team, source: {repoURL: 'https://git.example.com/x'}, \
+        destination: {name: in-cluster}}
 ";
 
 /// Two projects with an Application each, and every kind of caller. The admin comes last.

@@ -90,7 +90,12 @@ fn shop(version: &str) -> Vec<Value> {
     let wave = |object, wave| annotated(object, &[("sync-wave", wave)]);
     let mut api = deployment("api", version);
     api["spec"]["replicas"] = 3.into();
-    let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "api"}, "spec": {"ports": [{"port": 80}]}});
+    let service = json!({
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"name": "api"},
+        "spec": {"ports": [{"port": 80}]},
+    });
     let hook = |name, phase| {
         annotated(
             job(name, "work"),
@@ -111,7 +116,11 @@ fn shop(version: &str) -> Vec<Value> {
 
 /// Applications in each state that the console draws differently.
 async fn create_sample_apps(team: &Team) -> Result<()> {
-    let quota = json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "more", "namespace": "kube-system"}});
+    let quota = json!({
+        "apiVersion": "v1",
+        "kind": "ResourceQuota",
+        "metadata": {"name": "more", "namespace": "kube-system"},
+    });
     team.stage("search", &[deployment("search", "fail")])
         .write("ledger/quota.yaml", quota.to_string());
     let stages = [
@@ -130,7 +139,12 @@ async fn create_sample_apps(team: &Team) -> Result<()> {
     for name in ["checkout", "search", "ledger"] {
         team.app(name, json!({})).await?;
     }
-    let step = |env| json!({"matchExpressions": [{"key": "env", "operator": "In", "values": [env]}], "maxUpdate": 1});
+    let step = |env| {
+        json!({
+            "matchExpressions": [{"key": "env", "operator": "In", "values": [env]}],
+            "maxUpdate": 1,
+        })
+    };
     let elements = stages.map(|(name, _)| json!({"name": name, "env": name.split('-').next()}));
     let spec = json!({
         "project": "team",
@@ -143,8 +157,14 @@ async fn create_sample_apps(team: &Team) -> Result<()> {
         "catalog",
         json!({
             "generators": [{"list": {"elements": elements}}],
-            "strategy": {"type": "RollingSync", "rollingSync": {"steps": (["dev", "staging", "prod"].map(step))}},
-            "template": {"metadata": {"name": "catalog-{{name}}", "labels": {"env": "{{env}}"}}, "spec": spec},
+            "strategy": {
+                "type": "RollingSync",
+                "rollingSync": {"steps": (["dev", "staging", "prod"].map(step))},
+            },
+            "template": {
+                "metadata": {"name": "catalog-{{name}}", "labels": {"env": "{{env}}"}},
+                "spec": spec,
+            },
         }),
     );
     team.cluster.apply_object(&set).await?;

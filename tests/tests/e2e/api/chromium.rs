@@ -20,12 +20,14 @@ const PHONE: u32 = 390;
 /// Returns what is wrong with a page's layout: a page wider than its window, or a sentence in a
 /// column of a few letters.
 const LAYOUT_FAULTS: &str = "
-    const faults = document.documentElement.scrollWidth > innerWidth ? ['the page is wider than its window'] : [];
+    const faults = document.documentElement.scrollWidth > innerWidth ? ['the page is wider than \
+        its window'] : [];
     const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
     while (texts.nextNode()) {
         const range = document.createRange();
         range.selectNode(texts.currentNode);
-        const isSqueezed = range.getClientRects().length > 2 && range.getBoundingClientRect().width < 110;
+        const isSqueezed = range.getClientRects().length > 2 && \
+            range.getBoundingClientRect().width < 110;
         if (isSqueezed) faults.push(texts.currentNode.data);
     }
     return faults";
@@ -83,7 +85,10 @@ impl Browser {
                 .is_root()
                 .then_some("--no-sandbox"),
         );
-        let wanted = json!({"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "WARNING"}});
+        let wanted = json!({
+            "goog:chromeOptions": {"args": flags},
+            "goog:loggingPrefs": {"browser": "WARNING"},
+        });
         let opened = post(
             &format!("{url}/session"),
             json!({"capabilities": {"alwaysMatch": wanted}}),
@@ -103,7 +108,12 @@ impl Browser {
     }
 
     async fn resize(&self, width: u32) -> Result<()> {
-        let size = json!({"width": width, "height": if width == PHONE { 1300 } else { 880 }, "deviceScaleFactor": 1, "mobile": false});
+        let size = json!({
+            "width": width,
+            "height": if width == PHONE { 1300 } else { 880 },
+            "deviceScaleFactor": 1,
+            "mobile": false,
+        });
         self.emulate("setDeviceMetricsOverride", size).await
     }
 

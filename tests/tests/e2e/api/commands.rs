@@ -336,13 +336,22 @@ spec:
 /// update.
 pub async fn deploy_paused_rollout(team: &Team) -> Result<()> {
     team.cluster.apply(ROLLOUTS).await?;
-    let rollout = json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Rollout", "metadata": {"name": "web"}, "spec": {}});
+    let rollout = json!({
+        "apiVersion": "argoproj.io/v1alpha1",
+        "kind": "Rollout",
+        "metadata": {"name": "web"},
+        "spec": {},
+    });
     team.push("web", &[rollout]);
     team.app("web", json!({})).await?;
     team.wait_for("web", "/status/sync/status", "Synced")
         .await?;
     let mut paused = team.get("Rollout", "web").await?;
-    paused.0["status"] = json!({"currentPodHash": "b", "stableRS": "a", "pauseConditions": [{"reason": "CanaryPauseStep"}]});
+    paused.0["status"] = json!({
+        "currentPodHash": "b",
+        "stableRS": "a",
+        "pauseConditions": [{"reason": "CanaryPauseStep"}],
+    });
     let path = format!(
         "/apis/argoproj.io/v1alpha1/namespaces/{}/rollouts/web/status",
         team.namespace
@@ -456,11 +465,17 @@ async fn a_member_s_kubeconfig_reads_its_own_app_and_is_told_where_to_do_more() 
     team.push("web", &[config_map("settings", "one")]);
     team.app("web", manual()).await?;
     let rbac = "rbac.authorization.k8s.io/v1";
-    let rule = json!({"apiGroups": ["argoproj.io"], "resources": ["*"], "resourceNames": ["web", "team"], "verbs": ["get"]});
+    let rule = json!({
+        "apiGroups": ["argoproj.io"],
+        "resources": ["*"],
+        "resourceNames": ["web", "team"],
+        "verbs": ["get"],
+    });
     let metadata = json!({"namespace": team.home, "name": "members"});
     let binding = json!({
         "apiVersion": rbac, "kind": "RoleBinding", "metadata": metadata,
-        "roleRef": {"kind": "Role", "name": "members"}, "subjects": [{"kind": "Group", "name": "devs"}],
+        "roleRef": {"kind": "Role", "name": "members"},
+        "subjects": [{"kind": "Group", "name": "devs"}],
     });
     team.cluster
         .apply_object(&Object(

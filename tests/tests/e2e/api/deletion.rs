@@ -181,7 +181,10 @@ async fn a_member_who_may_delete_objects_approves_what_a_set_holds() -> Result<(
     )
     .await?;
     team.push("web", &[config_map("a", "1")]);
-    let template = json!({"metadata": {"name": "{{name}}"}, "spec": team.application("web", manual()).0["spec"]});
+    let template = json!({
+        "metadata": {"name": "{{name}}"},
+        "spec": team.application("web", manual()).0["spec"],
+    });
     let set =
         |elements| json!({"generators": [{"list": {"elements": elements}}], "template": template});
     team.cluster

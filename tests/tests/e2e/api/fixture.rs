@@ -26,7 +26,11 @@ pub fn role(project: &str, name: &str, permissions: &[&str]) -> Value {
         };
         format!("p, proj:{project}:{name}, {resource}, {action}, {project}/{apps}, {effect}")
     };
-    json!({"name": name, "policies": permissions.iter().map(line).collect::<Value>(), "groups": [format!("{project}-{name}")]})
+    json!({
+        "name": name,
+        "policies": permissions.iter().map(line).collect::<Value>(),
+        "groups": [format!("{project}-{name}")],
+    })
 }
 
 /// The roles `deployer`, `viewer`, `owner` and `barred`.

@@ -95,7 +95,14 @@ async fn a_caller_chooses_when_to_sync_but_not_what_or_in_whose_name() -> Result
 async fn live_objects_are_read_as_the_app_s_account_and_show_neither_secrets_nor_neighbours()
 -> Result<()> {
     let team = Team::start().await?;
-    let secret = |value| json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}, "stringData": {"a": value}});
+    let secret = |value| {
+        json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": "key"},
+            "stringData": {"a": value},
+        })
+    };
     let neighbour = team.push(
         "other",
         &[deployment("other", "work"), config_map("theirs", "private")],

@@ -24,7 +24,9 @@ impl Issuer {
         let key = EcdsaKeyPair::from_pkcs8(&ES256, key.as_ref(), &random).expect("its own key");
         let server = Mock::start();
         let (x, y) = key.public_key().as_ref()[1..].split_at(32);
-        let keys = json!({"keys": [{"kty": "EC", "crv": "P-256", "x": BASE64.encode(x), "y": BASE64.encode(y)}]});
+        let keys = json!({
+            "keys": [{"kty": "EC", "crv": "P-256", "x": BASE64.encode(x), "y": BASE64.encode(y)}],
+        });
         let metadata = json!({
             "issuer": server.url("/id"),
             "authorization_endpoint": server.url("/auth"),
@@ -88,7 +90,14 @@ impl Issuer {
     pub fn claims(&self, patch: Value) -> Value {
         let issuer = self.server.url("/id");
         let end = Timestamp::now().as_second() + 3600;
-        let mut claims = json!({"iss": issuer, "aud": "tandem", "exp": end, "sub": "7", "email": "ada@example.com", "email_verified": true});
+        let mut claims = json!({
+            "iss": issuer,
+            "aud": "tandem",
+            "exp": end,
+            "sub": "7",
+            "email": "ada@example.com",
+            "email_verified": true,
+        });
         json_patch::merge(&mut claims, &patch);
         claims
     }

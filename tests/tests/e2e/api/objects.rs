@@ -13,7 +13,8 @@ use crate::api::{chromium::Browser, commands::deploy_paused_rollout, fixture::Te
 /// Returns the end of each Pod's name in the tree, where all of that end is visible.
 const VISIBLE_ENDS: &str = "
     const ends = [...document.querySelectorAll('a.node[href*=\"kind=Pod\"] .name > :last-child')];
-    const fits = (end) => end.getBoundingClientRect().right <= end.closest('.label').getBoundingClientRect().right + 1;
+    const fits = (end) => end.getBoundingClientRect().right <= \
+        end.closest('.label').getBoundingClientRect().right + 1;
     return [...new Set(ends.filter(fits).map(end => end.innerText))].length";
 
 #[tokio::test]

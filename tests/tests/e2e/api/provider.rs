@@ -59,8 +59,9 @@ impl Glewlwyd {
             .map(|(key, name)| format!("{key}_module_path=\"{root}/usr/lib/glewlwyd/{name}\"\n"))
             .concat();
         let settings = format!(
-            "port={port}\nbind_address=\"127.0.0.1\"\nexternal_url=\"{url}\"\nlogin_url=\"login.html\"\napi_prefix=\"api\"\n\
-             cookie_secure=0\nlog_mode=\"console\"\nlog_level=\"WARNING\"\n{modules}database={{type=\"sqlite3\"; path=\"{database}\"}};\n"
+            "port={port}\nbind_address=\"127.0.0.1\"\nexternal_url=\"{url}\"\n\
+             login_url=\"login.html\"\napi_prefix=\"api\"\ncookie_secure=0\nlog_mode=\"console\"\n\
+             log_level=\"WARNING\"\n{modules}database={{type=\"sqlite3\"; path=\"{database}\"}};\n"
         );
         fs::write(&config, settings)?;
         let mut process =
@@ -117,18 +118,45 @@ impl Glewlwyd {
             .await;
         let admin = self.log_in("admin").await?;
         let issuer = format!("{}/api/oidc", self.url);
-        let claim = |name, property| json!({"name": name, "user-property": property, "type": "string", "mandatory": true});
+        let claim = |name, property| {
+            json!({
+                "name": name,
+                "user-property": property,
+                "type": "string",
+                "mandatory": true,
+            })
+        };
         let parameters = json!({
-            "iss": issuer, "jwt-type": "rsa", "jwt-key-size": "256", "key": key, "cert": public, "jwks-show": true,
+            "iss": issuer,
+            "jwt-type": "rsa",
+            "jwt-key-size": "256",
+            "key": key,
+            "cert": public,
+            "jwks-show": true,
             "access-token-duration": 3600, "refresh-token-duration": 3600, "code-duration": 600,
-            "auth-type-code-enabled": true, "pkce-allowed": true, "pkce-required": true, "allowed-scope": ["openid"],
+            "auth-type-code-enabled": true,
+            "pkce-allowed": true,
+            "pkce-required": true,
+            "allowed-scope": ["openid"],
             "claims": [claim("groups", "groups"), claim("login", "username")],
         });
         let client = json!({
-            "client_id": "tandem", "confidential": true, "password": SECRET, "enabled": true, "scope": [],
-            "redirect_uri": [callback], "authorization_type": ["code"], "token_endpoint_auth_method": ["client_secret_basic"],
+            "client_id": "tandem",
+            "confidential": true,
+            "password": SECRET,
+            "enabled": true,
+            "scope": [],
+            "redirect_uri": [callback],
+            "authorization_type": ["code"],
+            "token_endpoint_auth_method": ["client_secret_basic"],
         });
-        let user = json!({"username": "ada", "password": "password", "enabled": true, "scope": ["openid"], "groups": ["staff", "team-deployer"]});
+        let user = json!({
+            "username": "ada",
+            "password": "password",
+            "enabled": true,
+            "scope": ["openid"],
+            "groups": ["staff", "team-deployer"],
+        });
         self.call(
             &admin,
             "POST /mod/plugin/",
@@ -148,7 +176,12 @@ async fn a_person_signs_in_with_a_real_provider_and_gets_their_group_s_role() ->
     let engine = &team.engine;
     let issuer = provider.set_up(&engine.url("/auth/callback")).await?;
     let metadata = json!({"namespace": team.home, "name": "argocd-secret"});
-    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"oidc.secret": SECRET}});
+    let secret = json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": metadata,
+        "stringData": {"oidc.secret": SECRET},
+    });
     team.cluster.apply_object(&Object(secret)).await?;
     let config = format!(
         "issuer: {issuer}\nclientID: tandem\nclientSecret: $oidc.secret\nrequestedScopes: \

@@ -297,8 +297,7 @@ async fn a_stopped_release_is_rolled_back_and_stays_so_until_its_manifests_chang
 
 #[tokio::test]
 #[ignore = "needs Chromium and chromedriver"]
-async fn a_rollout_keeps_a_rollback_shows_true_counts_and_asks_before_skipping_a_step() -> Result<()>
-{
+async fn a_rollout_keeps_a_rollback_shows_true_counts_and_asks_before_skipping() -> Result<()> {
     let (team, browser) = set_up().await?;
     let sees = [
         "applications, get, *, allow",

@@ -82,7 +82,8 @@ metadata: {name: shop}
 spec:
   namespaces: [shop]
   repos: ['https://git.example.com/shop.git']
-  members: [{group: shop-devs, role: edit}, {group: auditors, role: view}, {user: grace@example.com, role: edit}]
+  members: [{group: shop-devs, role: edit}, {group: auditors, role: view}, \
+      {user: grace@example.com, role: edit}]
 ";
 
 #[tokio::test]
@@ -161,7 +162,12 @@ async fn argo_cd_s_policy_and_settings_restrict_as_they_did_there() -> Result<()
     issuer
         .configure(&team, json!({"refreshTokenThreshold": "5m"}))
         .await?;
-    let rbac = json!({"policy.csv": POLICY, "policy.default": "role:none", "scopes": "[groups, email]", "colour": "red"});
+    let rbac = json!({
+        "policy.csv": POLICY,
+        "policy.default": "role:none",
+        "scopes": "[groups, email]",
+        "colour": "red",
+    });
     team.configure("argocd-rbac-cm", rbac).await?;
     for named in [
         "refreshTokenThreshold is not read",

@@ -259,7 +259,11 @@ async fn groups_come_from_user_info_or_graph_and_a_workload_identity_replaces_th
     let engine =
         &Engine::start(run.env("AZURE_FEDERATED_TOKEN_FILE", folder.path().join("token"))).await?;
     let graph = issuer.server.url("/graph");
-    let azure = json!({"useWorkloadIdentity": true, "enableUserGroupOverageClaim": true, "graphApiEndpoint": graph});
+    let azure = json!({
+        "useWorkloadIdentity": true,
+        "enableUserGroupOverageClaim": true,
+        "graphApiEndpoint": graph,
+    });
     for (mut settings, hint, group) in [
         (
             json!({"enableUserInfoGroups": true, "userInfoPath": "/me"}),
@@ -287,7 +291,11 @@ async fn groups_come_from_user_info_or_graph_and_a_workload_identity_replaces_th
             .query_pairs()
             .into_owned()
             .collect();
-        let claims = json!({"nonce": sent["nonce"], "groups": ["stale"], "_claim_names": {"groups": "src1"}});
+        let claims = json!({
+            "nonce": sent["nonce"],
+            "groups": ["stale"],
+            "_claim_names": {"groups": "src1"},
+        });
         let id_token = issuer.sign("ES256", &issuer.claims(claims));
         let back = format!("/auth/callback?state={}&code={id_token}", sent["state"]);
         let done = CookieJar::with(cookies(&begun))

@@ -97,7 +97,10 @@ impl Trial<'_> {
             .apply(&self.root.fill(&widgets(versions, WIDGET_SCHEMAS[stage])))
             .await?;
         let probe = Object(serde_json::json!({
-            "apiVersion": self.widgets(), "kind": "Widget", "metadata": {"generateName": "probe-", "namespace": "default"}, "spec": {},
+            "apiVersion": self.widgets(),
+            "kind": "Widget",
+            "metadata": {"generateName": "probe-", "namespace": "default"},
+            "spec": {},
         }));
         eventually("the server uses the new schema", async || {
             let has_default = !self

@@ -83,8 +83,8 @@ async fn adoption_removes_what_an_earlier_applier_declared_and_keeps_the_rest() 
     let cluster = root.cluster;
     let ns = &root.ns;
     let earlier = |name| {
-        let container = "livenessProbe: {httpGet: {port: 80}}, env: [{name: KEEP, value: a}, {name: OLD, value: \
-         b}]";
+        let container = "livenessProbe: {httpGet: {port: 80}}, \
+            env: [{name: KEEP, value: a}, {name: OLD, value: b}]";
         root.fill(&deployment(name, "replicas: 0", container))
     };
     let kubectl = cluster.admin().kubectl().args(["apply", "-f", "-"]);
@@ -104,7 +104,11 @@ async fn adoption_removes_what_an_earlier_applier_declared_and_keeps_the_rest() 
         .await?;
     let names = ["client-side", "server-side", "argo"];
     for name in names {
-        let by_hand = json!([{"op": "add", "path": format!("{CONTAINER}/env/-"), "value": {"name": "BY_HAND"}}]);
+        let by_hand = json!([{
+            "op": "add",
+            "path": format!("{CONTAINER}/env/-"),
+            "value": {"name": "BY_HAND"},
+        }]);
         cluster
             .manager("kubectl-set")
             .json_patch("Deployment", ns, name, by_hand)
@@ -264,15 +268,16 @@ async fn what_another_server_side_apply_declared_is_removed_entirely() -> Result
     let cluster = root.cluster;
     let ns = &root.ns;
     let schema = "{type: object, properties: {size: {type: integer},
-        backup: {type: object, properties: {bucket: {type: string}, enabled: {type: boolean, default: true}}}}}";
+        backup: {type: object, properties: {bucket: {type: string}, \
+            enabled: {type: boolean, default: true}}}}}";
     let widget = |spec: &str| {
         format!(
             "---\n{{apiVersion: $NS.example.com/v1, kind: Widget, metadata: {{name: a, namespace: \
              $NS}}, spec: {spec}}}\n"
         )
     };
-    let extras = "livenessProbe: {httpGet: {path: /h, port: 80}}, lifecycle: {preStop: {exec: {command: \
-     [sleep]}}}";
+    let extras = "livenessProbe: {httpGet: {path: /h, port: 80}}, \
+        lifecycle: {preStop: {exec: {command: [sleep]}}}";
     let with_extras = |name| {
         deployment(name, "replicas: 0", extras).replace(
             "spec: {containers",

@@ -105,7 +105,8 @@ const POD: &[Choice] = &[
 /// kubectl's own merge mangles a list with a repeated key when the list changes, so these lists
 /// never do.
 const REPEATS: &str =
-    "{name: twice, image: 'twice:1', env: [{name: A, value: x}, {name: B, value: $(A)}, {name: A, value: z}],
+    "{name: twice, image: 'twice:1', env: [{name: A, value: x}, {name: B, value: $(A)}, \
+     {name: A, value: z}],
     ports: [{containerPort: 90, name: x}, {containerPort: 90, name: z}]}";
 
 /// One kind's manifests.
@@ -158,24 +159,43 @@ pub static FAMILIES: [Family; 16] = [
     workload("repeats", DEPLOYMENT, DEPLOYMENT_CHOICES),
     workload(
         "statefulset",
-        "{apiVersion: apps/v1, kind: StatefulSet, spec: {selector: {matchLabels: {app: a}}, serviceName: a,
+        "{apiVersion: apps/v1, kind: StatefulSet, \
+         spec: {selector: {matchLabels: {app: a}}, serviceName: a,
           volumeClaimTemplates: [{metadata: {name: data, annotations: null},
-            spec: {accessModes: [ReadWriteOnce], storageClassName: null, resources: {requests: {storage: 1Gi}}}}]}}",
+            spec: {accessModes: [ReadWriteOnce], storageClassName: null, \
+                resources: {requests: {storage: 1Gi}}}}]}}",
         &[
             ("spec/replicas", &["-", "2"]),
-            ("spec/updateStrategy", &["-", "{type: OnDelete}", "{type: RollingUpdate, rollingUpdate: {partition: 1}}"]),
+            (
+                "spec/updateStrategy",
+                &[
+                    "-",
+                    "{type: OnDelete}",
+                    "{type: RollingUpdate, rollingUpdate: {partition: 1}}",
+                ],
+            ),
         ],
     ),
     workload(
         "daemonset",
         "{apiVersion: apps/v1, kind: DaemonSet, spec: {selector: {matchLabels: {app: a}}}}",
-        &[("spec/updateStrategy", &["-", "{type: OnDelete}", "{rollingUpdate: {maxUnavailable: 2}}"])],
+        &[(
+            "spec/updateStrategy",
+            &[
+                "-",
+                "{type: OnDelete}",
+                "{rollingUpdate: {maxUnavailable: 2}}",
+            ],
+        )],
     ),
     Family {
         name: "cronjob",
         base: "{apiVersion: batch/v1, kind: CronJob, spec: {jobTemplate: {spec: {template: {spec: \
          {restartPolicy: Never}}}}}}",
-        choices: &[("spec/schedule", &["'0 0 1 1 *'", "'0 0 2 1 *'"]), ("spec/suspend", &["-", "true", "false"])],
+        choices: &[
+            ("spec/schedule", &["'0 0 1 1 *'", "'0 0 2 1 *'"]),
+            ("spec/suspend", &["-", "true", "false"]),
+        ],
         template: Some("spec/jobTemplate/spec/template"),
     },
     family(
@@ -202,23 +222,41 @@ pub static FAMILIES: [Family; 16] = [
         "configmap",
         "{apiVersion: v1, kind: ConfigMap}",
         &[
-            ("data", &["-", "null", "{}", "{a: x}", "{a: '', b: x}", "{a: null, b: z}"]),
+            (
+                "data",
+                &[
+                    "-",
+                    "null",
+                    "{}",
+                    "{a: x}",
+                    "{a: '', b: x}",
+                    "{a: null, b: z}",
+                ],
+            ),
             ("binaryData", &["-", "{c: eA==}"]),
         ],
     ),
-    family("secret", "{apiVersion: v1, kind: Secret, data: {base: eA==}}", &[("data/a", &["-", "eA==", "eg==", "''"])]),
+    family(
+        "secret",
+        "{apiVersion: v1, kind: Secret, data: {base: eA==}}",
+        &[("data/a", &["-", "eA==", "eg==", "''"])],
+    ),
     family(
         "account",
         "{apiVersion: v1, kind: ServiceAccount}",
         &[
             ("automountServiceAccountToken", &["-", "null", "false"]),
-            ("imagePullSecrets", &["-", "[{name: a}]", "[{name: a}, {name: b}]", "[{}]"]),
+            (
+                "imagePullSecrets",
+                &["-", "[{name: a}]", "[{name: a}, {name: b}]", "[{}]"],
+            ),
         ],
     ),
     family(
         "claim",
         "{apiVersion: v1, kind: PersistentVolumeClaim,
-          spec: {accessModes: [ReadWriteOnce], storageClassName: null, resources: {requests: {storage: 1024Mi}}}}",
+          spec: {accessModes: [ReadWriteOnce], storageClassName: null, \
+              resources: {requests: {storage: 1024Mi}}}}",
         &[],
     ),
     family(
@@ -227,9 +265,19 @@ pub static FAMILIES: [Family; 16] = [
         &[
             (
                 "spec/defaultBackend",
-                &["{service: {name: a, port: {number: 80}}}", "{service: {name: a, port: {name: a}}}"],
+                &[
+                    "{service: {name: a, port: {number: 80}}}",
+                    "{service: {name: a, port: {name: a}}}",
+                ],
             ),
-            ("spec/rules", &["-", "[{host: a.example.com}]", "[{host: a.example.com}, {host: b.example.com}]"]),
+            (
+                "spec/rules",
+                &[
+                    "-",
+                    "[{host: a.example.com}]",
+                    "[{host: a.example.com}, {host: b.example.com}]",
+                ],
+            ),
             ("spec/ingressClassName", &["-", "null", "a"]),
         ],
     ),
@@ -237,7 +285,13 @@ pub static FAMILIES: [Family; 16] = [
         "budget",
         "{apiVersion: policy/v1, kind: PodDisruptionBudget}",
         &[
-            ("spec", &["{minAvailable: 1}", "{maxUnavailable: 25%, minAvailable: null}"]),
+            (
+                "spec",
+                &[
+                    "{minAvailable: 1}",
+                    "{maxUnavailable: 25%, minAvailable: null}",
+                ],
+            ),
             ("spec/selector", &["{}", "{matchLabels: {a: x}}"]),
         ],
     ),
@@ -250,10 +304,16 @@ pub static FAMILIES: [Family; 16] = [
             ("spec/minReplicas", &["-", "2"]),
             (
                 "spec/metrics",
-                &["-", "[{type: Resource, resource: {name: memory, target: {type: AverageValue, \
-                 averageValue: 1Gi}}}]"],
+                &[
+                    "-",
+                    "[{type: Resource, resource: {name: memory, target: {type: AverageValue, \
+                 averageValue: 1Gi}}}]",
+                ],
             ),
-            ("spec/behavior", &["-", "{scaleDown: {stabilizationWindowSeconds: 10}}"]),
+            (
+                "spec/behavior",
+                &["-", "{scaleDown: {stabilizationWindowSeconds: 10}}"],
+            ),
         ],
     ),
     family(
@@ -261,22 +321,52 @@ pub static FAMILIES: [Family; 16] = [
         "{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, spec: {policyTypes: [Ingress]}}",
         &[
             ("spec/podSelector", &["{}", "{matchLabels: {a: x}}"]),
-            ("spec/ingress", &["-", "null", "[{}]", "[{ports: [{port: 80}], from: [{podSelector: {}}]}]"]),
+            (
+                "spec/ingress",
+                &[
+                    "-",
+                    "null",
+                    "[{}]",
+                    "[{ports: [{port: 80}], from: [{podSelector: {}}]}]",
+                ],
+            ),
         ],
     ),
     family(
         "role",
         "{apiVersion: rbac.authorization.k8s.io/v1, kind: Role}",
-        &[("rules", &["-", "[]", "[{apiGroups: [''], resources: [pods], verbs: [get], resourceNames: null}]"])],
+        &[(
+            "rules",
+            &[
+                "-",
+                "[]",
+                "[{apiGroups: [''], resources: [pods], verbs: [get], resourceNames: null}]",
+            ],
+        )],
     ),
     family(
         "widget",
         "{apiVersion: WIDGETS, kind: Widget, spec: {}}",
         &[
             ("spec/size", &["-", "null", "1", "2"]),
-            ("spec/tls", &["-", "null", "{}", "{insecure: true}", "{insecure: null}"]),
-            ("spec/parts", &["-", "null", "[]", "[{name: a, path: null}]", "[{name: b}, {name: a, path: x}]"]),
-            ("spec/free", &["-", "{a: {b: 1}}", "{a: {c: [1, 2]}, d: null}", "{a: 1}"]),
+            (
+                "spec/tls",
+                &["-", "null", "{}", "{insecure: true}", "{insecure: null}"],
+            ),
+            (
+                "spec/parts",
+                &[
+                    "-",
+                    "null",
+                    "[]",
+                    "[{name: a, path: null}]",
+                    "[{name: b}, {name: a, path: x}]",
+                ],
+            ),
+            (
+                "spec/free",
+                &["-", "{a: {b: 1}}", "{a: {c: [1, 2]}, d: null}", "{a: 1}"],
+            ),
         ],
     ),
 ];
@@ -284,17 +374,23 @@ pub static FAMILIES: [Family; 16] = [
 /// The schemas that the Widgets' spec has, one after another: it gains a default, a list becomes
 /// keyed, and a map becomes atomic.
 pub const WIDGET_SCHEMAS: [&str; 3] = [
-    "{type: object, properties: {size: {type: integer}, tls: {type: object, properties: {insecure: {type: boolean}}},
+    "{type: object, properties: {size: {type: integer}, \
+     tls: {type: object, properties: {insecure: {type: boolean}}},
       free: {type: object, x-kubernetes-preserve-unknown-fields: true},
-      parts: {type: array, items: {type: object, required: [name], properties: {name: {type: string}, path: {type: string}}}}}}",
-    "{type: object, properties: {size: {type: integer}, tls: {type: object, properties: {insecure: {type: boolean}}},
-      free: {type: object, x-kubernetes-preserve-unknown-fields: true}, colour: {type: string, default: red},
+      parts: {type: array, items: {type: object, required: [name], \
+          properties: {name: {type: string}, path: {type: string}}}}}}",
+    "{type: object, properties: {size: {type: integer}, \
+     tls: {type: object, properties: {insecure: {type: boolean}}},
+      free: {type: object, x-kubernetes-preserve-unknown-fields: true}, \
+          colour: {type: string, default: red},
       parts: {type: array, x-kubernetes-list-type: map, x-kubernetes-list-map-keys: [name],
-        items: {type: object, required: [name], properties: {name: {type: string}, path: {type: string}}}}}}",
+        items: {type: object, required: [name], \
+            properties: {name: {type: string}, path: {type: string}}}}}}",
     "{type: object, properties: {size: {type: integer},
       tls: {type: object, x-kubernetes-map-type: atomic, properties: {insecure: {type: boolean}}},
       free: {type: object, x-kubernetes-preserve-unknown-fields: true},
-      parts: {type: array, items: {type: object, required: [name], properties: {name: {type: string}, path: {type: string}}}}}}",
+      parts: {type: array, items: {type: object, required: [name], \
+          properties: {name: {type: string}, path: {type: string}}}}}}",
 ];
 
 /// One object's manifest, as the value that it has chosen for each field.

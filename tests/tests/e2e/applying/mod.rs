@@ -48,7 +48,8 @@ kind: Deployment
 metadata: {{name: {name}, namespace: $NS}}
 spec: {{
   selector: {{matchLabels: {{app: {name}}}}},
-  template: {{metadata: {{labels: {{app: {name}}}}}, spec: {{containers: [{{name: app, image: 'app:1', {container}}}]}}}},
+  template: {{metadata: {{labels: {{app: {name}}}}}, \
+      spec: {{containers: [{{name: app, image: 'app:1', {container}}}]}}}},
   {spec}}}
 "
     )
@@ -68,7 +69,8 @@ fn widgets(versions: &[&str], spec: &str) -> String {
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata: {{name: widgets.$NS.example.com}}
-spec: {{group: $NS.example.com, scope: Namespaced, names: {{kind: Widget, plural: widgets}}, versions: [{}]}}
+spec: {{group: $NS.example.com, scope: Namespaced, names: {{kind: Widget, plural: widgets}}, \
+    versions: [{}]}}
 ",
         versions.iter().map(version).collect::<Vec<_>>().join(", ")
     )

@@ -26,9 +26,11 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: {WEBHOOKS}
 metadata: {{name: $NS}}
 webhooks:
-- {{name: open.example.com, clientConfig: {{url: 'https://127.0.0.1:1'}}, sideEffects: None, admissionReviewVersions: [v1],
+- {{name: open.example.com, clientConfig: {{url: 'https://127.0.0.1:1'}}, sideEffects: None, \
+    admissionReviewVersions: [v1],
    timeoutSeconds: {seconds}}}
-- {{name: strict.example.com, clientConfig: {{url: 'https://127.0.0.1:1'}}, sideEffects: None, admissionReviewVersions: [v1],
+- {{name: strict.example.com, clientConfig: {{url: 'https://127.0.0.1:1'}}, sideEffects: None, \
+    admissionReviewVersions: [v1],
    namespaceSelector: {{matchExpressions: [{{key: team, operator: Exists}}]}}, rules: [{}]}}
 ",
         rule()
@@ -36,7 +38,13 @@ webhooks:
 }
 
 fn rule() -> Value {
-    json!({"apiGroups": ["absent.example.com"], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["things"], "scope": "*"})
+    json!({
+        "apiGroups": ["absent.example.com"],
+        "apiVersions": ["v1"],
+        "operations": ["CREATE"],
+        "resources": ["things"],
+        "scope": "*",
+    })
 }
 
 fn aks_expressions() -> [Value; 2] {
@@ -48,19 +56,34 @@ fn aks_expressions() -> [Value; 2] {
 
 /// One object for each operator. `release` changes something in each.
 fn add_ons(release: u8) -> String {
-    let schema = "{type: object, x-kubernetes-preserve-unknown-fields: true, properties: {resourceID: {type: string}},
-        x-kubernetes-validations: [{rule: '!has(oldSelf.resourceID) || has(self.resourceID)', message: resourceID must stay}]}";
+    let schema = "{type: object, x-kubernetes-preserve-unknown-fields: true, \
+        properties: {resourceID: {type: string}},
+        x-kubernetes-validations: [{rule: '!has(oldSelf.resourceID) || has(self.resourceID)', \
+            message: resourceID must stay}]}";
     let metadata = |name: &str| {
         format!("metadata: {{name: {name}, namespace: $NS, labels: {{release: '{release}'}}}}")
     };
     [
-        format!("---\n{{apiVersion: v1, kind: Secret, {}}}\n", metadata("empty")),
-        format!("---\n{{apiVersion: v1, kind: Secret, {}, type: kubernetes.io/tls, data: {{tls.crt: '', \
-         tls.key: ''}}}}\n", metadata("tls")),
-        format!("---\n{{apiVersion: v1, kind: ServiceAccount, {}, imagePullSecrets: [{{name: ours}}]}}\n", metadata("robot")),
+        format!(
+            "---\n{{apiVersion: v1, kind: Secret, {}}}\n",
+            metadata("empty")
+        ),
+        format!(
+            "---\n{{apiVersion: v1, kind: Secret, {}, type: kubernetes.io/tls, \
+             data: {{tls.crt: '', tls.key: ''}}}}\n",
+            metadata("tls")
+        ),
+        format!(
+            "---\n{{apiVersion: v1, kind: ServiceAccount, {}, \
+             imagePullSecrets: [{{name: ours}}]}}\n",
+            metadata("robot")
+        ),
         widgets(&["v1"], schema),
-        format!("---\n{{apiVersion: $NS.example.com/v1, kind: Widget, {}, spec: {{size: {release}, \
-         sources: [{{path: a}}]}}}}\n", metadata("bucket")),
+        format!(
+            "---\n{{apiVersion: $NS.example.com/v1, kind: Widget, {}, spec: {{size: {release}, \
+         sources: [{{path: a}}]}}}}\n",
+            metadata("bucket")
+        ),
         deployment("web", "replicas: 0", &format!("workingDir: /{release}")),
         webhooks(release),
     ]
@@ -350,7 +373,10 @@ async fn a_kept_field_never_blocks_git() -> Result<()> {
     )])
     .await?;
     let web = cluster.get("Deployment", ns, "web").await?.0;
-    let declared = json!({"name": "A", "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.name"}}});
+    let declared = json!({
+        "name": "A",
+        "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.name"}},
+    });
     assert_eq!(
         web.pointer(&format!("{container}/env")),
         Some(&json!([declared, {"name": "B", "value": "theirs"}]))

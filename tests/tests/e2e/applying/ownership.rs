@@ -16,7 +16,8 @@ metadata: {name: $NS}
 spec:
   matchConstraints:
     namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: $NS}}
-    resourceRules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [configmaps]}]
+    resourceRules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], \
+        resources: [configmaps]}]
   validations:
   - expression: request.options.kind == 'CreateOptions' && !has(object.metadata.resourceVersion)
     message: resourceVersion must not be set for a Create request

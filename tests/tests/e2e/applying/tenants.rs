@@ -14,7 +14,14 @@ fn secret(name: &str, data: Value) -> Value {
 }
 
 fn services(spec: &Value) -> Vec<Value> {
-    let service = |index| json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": format!("web-{index}")}, "spec": spec});
+    let service = |index| {
+        json!({
+            "apiVersion": "v1",
+            "kind": "Service",
+            "metadata": {"name": format!("web-{index}")},
+            "spec": spec,
+        })
+    };
     (0..8).map(service).collect()
 }
 
@@ -130,7 +137,14 @@ async fn an_operators_fields_are_kept_and_listed_and_a_users_secret_key_is_repor
 async fn a_change_in_git_to_an_ignored_field_is_applied_once_unless_the_option_forbids_it()
 -> Result<()> {
     let t = Tenant::start().await?;
-    let map = |name: &str, first: &str| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"first": first, "second": "git"}});
+    let map = |name: &str, first: &str| {
+        json!({
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": {"name": name},
+            "data": {"first": first, "second": "git"},
+        })
+    };
     let push = |first: &str| {
         t.stage("once", &[map("once", first)]);
         t.push("never", &[map("never", first)])
@@ -140,7 +154,10 @@ async fn a_change_in_git_to_an_ignored_field_is_applied_once_unless_the_option_f
     t.app("once", json!({"ignoreDifferences": ignored})).await?;
     t.app(
         "never",
-        json!({"ignoreDifferences": ignored, "syncPolicy": {"syncOptions": ["RespectIgnoreDifferences=true"]}}),
+        json!({
+            "ignoreDifferences": ignored,
+            "syncPolicy": {"syncOptions": ["RespectIgnoreDifferences=true"]},
+        }),
     )
     .await?;
     let hand = t.cluster.manager("kubectl-edit");
@@ -219,7 +236,13 @@ async fn a_commit_that_drops_a_volume_or_an_account_is_applied_in_full() -> Resu
     let commit = t.push("web", &[web]);
     t.app("web", json!({})).await?;
     t.wait_synced("web", &commit).await?;
-    let add = |field: &str, value: Value| json!({"op": "add", "path": format!("/spec/template/spec/containers/0/{field}"), "value": value});
+    let add = |field: &str, value: Value| {
+        json!({
+            "op": "add",
+            "path": format!("/spec/template/spec/containers/0/{field}"),
+            "value": value,
+        })
+    };
     let additions = json!([
         add(
             "volumeMounts",

@@ -24,7 +24,12 @@ async fn a_projects_credential_and_what_it_fetched_serve_no_other_project() -> R
         .wait_condition("ours", "ComparisonError", DENIED)
         .await?;
 
-    let secret = json!({"url": tenant.repo.url(), "project": PROJECT, "username": "ci", "password": format!("{TOKEN}\n")});
+    let secret = json!({
+        "url": tenant.repo.url(),
+        "project": PROJECT,
+        "username": "ci",
+        "password": format!("{TOKEN}\n"),
+    });
     apply_secret(&tenant, "repo", "repository", secret).await?;
     tenant.wait_synced("ours", &commit).await?;
 

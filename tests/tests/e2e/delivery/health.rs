@@ -92,7 +92,12 @@ async fn the_command_prints_the_status_then_the_message() -> Result<()> {
     );
 
     let folder = scratch("health");
-    let config = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "argocd-cm"}, "data": {KEY: AWAIT_OPEN}});
+    let config = json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": "argocd-cm"},
+        "data": {KEY: AWAIT_OPEN},
+    });
     fs::write(folder.path().join("cm.json"), config.to_string())?;
     let checked = health(json!({"kind": "List", "items": [gate]}).to_string())
         .arg("--config")

@@ -31,7 +31,11 @@ async fn configure(tenant: &Tenant, name: &str, data: Value) -> Result<()> {
 
 /// Applies a Secret in the engine's namespace. `kind` is its `secret-type`, or empty.
 async fn apply_secret(tenant: &Tenant, name: &str, kind: &str, data: Value) -> Result<()> {
-    let metadata = json!({"namespace": tenant.home, "name": name, "labels": {"argocd.argoproj.io/secret-type": kind}});
+    let metadata = json!({
+        "namespace": tenant.home,
+        "name": name,
+        "labels": {"argocd.argoproj.io/secret-type": kind},
+    });
     let object =
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data});
     Ok(tenant

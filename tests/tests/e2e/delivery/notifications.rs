@@ -56,7 +56,12 @@ async fn a_failed_sync_is_sent_to_the_annotated_channel_once_even_across_a_resta
     ];
     let first = tenant.push("web", &failing);
     tenant
-        .app("web", json!({"syncPolicy": {"retry": {"limit": 1, "backoff": {"duration": "1s", "factor": 1}}}}))
+        .app(
+            "web",
+            json!({
+                "syncPolicy": {"retry": {"limit": 1, "backoff": {"duration": "1s", "factor": 1}}},
+            }),
+        )
         .await?;
     subscribe(
         &tenant,
@@ -104,7 +109,10 @@ async fn a_projects_subscribers_are_notified_of_success_deployment_and_degradati
 -> Result<()> {
     let tenant = Tenant::start().await?;
     let receiver = Mock::start();
-    let service = json!({"url": receiver.url("/hook"), "basicAuth": {"username": "reader", "password": "$login"}});
+    let service = json!({
+        "url": receiver.url("/hook"),
+        "basicAuth": {"username": "reader", "password": "$login"},
+    });
     apply_secret(
         &tenant,
         "argocd-notifications-secret",

@@ -46,7 +46,12 @@ fn web_chart(tenant: &Tenant, version: &str) {
     workload["spec"]["template"]["spec"]["containers"][0]["env"] =
         json!([{"name": "PIN", "value": LOOKUP}]);
     let metadata = json!({"name": "key", "annotations": {"example.com/copy": "marker-annotation"}});
-    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"a": "marker-data"}});
+    let secret = json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": metadata,
+        "stringData": {"a": "marker-data"},
+    });
     let version = config_map("version", &format!("{{{{ .Values.word }}}} {version}"));
     chart(
         tenant,
@@ -145,9 +150,17 @@ async fn plant(tenant: &Tenant, values: &Mock, receiver: &Mock) -> Result<String
     let member = tenant.application("member", json!({"source": {"repoURL": url}}));
     let everyone = json!({"key": "wave", "operator": "In", "values": ["1"]});
     let set = json!({
-        "generators": [{"git": {"repoURL": url, "revision": "main", "directories": [{"path": "member"}]}}],
-        "strategy": {"type": "RollingSync", "rollingSync": {"steps": [{"matchExpressions": [everyone]}]}},
-        "template": {"metadata": {"name": "member", "labels": {"wave": "1"}}, "spec": member.0["spec"]},
+        "generators": [{
+            "git": {"repoURL": url, "revision": "main", "directories": [{"path": "member"}]},
+        }],
+        "strategy": {
+            "type": "RollingSync",
+            "rollingSync": {"steps": [{"matchExpressions": [everyone]}]},
+        },
+        "template": {
+            "metadata": {"name": "member", "labels": {"wave": "1"}},
+            "spec": member.0["spec"],
+        },
     });
     tenant
         .cluster

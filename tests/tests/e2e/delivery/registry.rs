@@ -114,20 +114,36 @@ impl Registry {
             json!({"typ": "JWT", "alg": "ES256", "x5c": [STANDARD.encode(certificate.der())]});
         let now = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs();
         issuer.answer(move |request| {
-            let scope =
-                url::form_urlencoded::parse(request.query.as_bytes()).find(|(key, _)| key == "scope").unwrap().1;
+            let scope = url::form_urlencoded::parse(request.query.as_bytes())
+                .find(|(key, _)| key == "scope")
+                .unwrap()
+                .1;
             let name = scope.split(':').nth(1).unwrap();
             let may_pull = name.starts_with("public/") || request.header("authorization") == LOGIN;
             let actions = if may_pull { json!(["pull"]) } else { json!([]) };
             let access = json!([{"type": "repository", "name": name, "actions": actions}]);
-            let claims =
-                json!({"iss": "issuer", "aud": "charts", "nbf": now - 60, "exp": now + 3600, "access": access});
-            let signed = [&header, &claims].map(|part| URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
+            let claims = json!({
+                "iss": "issuer",
+                "aud": "charts",
+                "nbf": now - 60,
+                "exp": now + 3600,
+                "access": access,
+            });
+            let signed = [&header, &claims]
+                .map(|part| URL_SAFE_NO_PAD.encode(part.to_string()))
+                .join(".");
             let signature = signer.sign(&random, signed.as_bytes()).unwrap();
-            Reply::json(&json!({"token": format!("{signed}.{}", URL_SAFE_NO_PAD.encode(signature))}))
+            Reply::json(&json!({
+                "token": format!("{signed}.{}", URL_SAFE_NO_PAD.encode(signature)),
+            }))
         });
         let bundle = write(storage, "issuer.crt", &certificate.pem())?;
-        let token = json!({"realm": issuer.url("/token"), "service": "charts", "issuer": "issuer", "rootcertbundle": bundle});
+        let token = json!({
+            "realm": issuer.url("/token"),
+            "service": "charts",
+            "issuer": "issuer",
+            "rootcertbundle": bundle,
+        });
         Self::start(storage, json!({"auth": {"token": token}})).await
     }
 
@@ -283,7 +299,11 @@ async fn a_registry_with_passwords_serves_a_source_and_a_dependency_to_the_proje
             .project(project, json!({"sourceRepos": ["*"]}))
             .await?;
     }
-    let needs = json!([{"name": "web", "version": "1.0.0", "repository": format!("oci://{repository}/libraries")}]);
+    let needs = json!([{
+        "name": "web",
+        "version": "1.0.0",
+        "repository": format!("oci://{repository}/libraries"),
+    }]);
     let umbrella =
         json!({"apiVersion": "v2", "name": "all", "version": "0.1.0", "dependencies": needs});
     tenant
@@ -329,13 +349,25 @@ async fn a_registry_with_tokens_serves_what_an_index_names_and_never_gets_the_in
     let issuer = Mock::start();
     let index = Mock::start();
     let registry = Registry::with_tokens(storage.path(), &issuer).await?;
-    let release = |folder, version| json!({"version": version, "urls": [format!("oci://{}/{folder}/web:{version}", registry.host)]});
+    let release = |folder, version| {
+        json!({
+            "version": version,
+            "urls": [format!("oci://{}/{folder}/web:{version}", registry.host)],
+        })
+    };
     let entries =
         json!({"entries": {"web": [release("public", "1.0.0"), release("private", "2.0.0")]}});
     index.answer(move |_| Reply::json(&entries));
     let charts = index.url("/charts");
     let private = format!("{}/private", registry.host);
-    let login = |url| json!({"url": url, "username": "reader", "password": PASSWORD, "insecureOCIForceHttp": "true"});
+    let login = |url| {
+        json!({
+            "url": url,
+            "username": "reader",
+            "password": PASSWORD,
+            "insecureOCIForceHttp": "true",
+        })
+    };
     apply_secret(&tenant, "index", "repository", login(&charts)).await?;
     apply_secret(&tenant, "private", "repository", login(&private)).await?;
     tenant

@@ -19,7 +19,8 @@ metadata:
 data:
   key: {{ .Chart.Version | quote }}
   values: {{ toJson .Values | quote }}
-  cluster: '{{ .Release.Namespace }} {{ .Capabilities.APIVersions.Has \"argoproj.io/v1alpha1/AppProject\" }}'
+  cluster: '{{ .Release.Namespace }} {{ .Capabilities.APIVersions.Has \
+      \"argoproj.io/v1alpha1/AppProject\" }}'
 ";
 
 fn chart(version: &str) -> String {
@@ -113,9 +114,14 @@ async fn helm_gets_value_files_in_order_then_parameters_and_knows_the_cluster() 
         .write("web/z.yaml", "{b: first, c: first}")
         .write("web/prod.yaml", "c: second")
         .commit("Add");
-    let parameters = json!([{"name": "global.zone", "value": "rome"}, {"name": "global.app", "value": "$ARGOCD_APP_NAME"}]);
+    let parameters = json!([
+        {"name": "global.zone", "value": "rome"},
+        {"name": "global.app", "value": "$ARGOCD_APP_NAME"},
+    ]);
     tenant
-        .app("web", json!({"source": {"helm": {"valueFiles": ["z.yaml", "prod.yaml"], "parameters": parameters}}}))
+        .app("web", json!({
+            "source": {"helm": {"valueFiles": ["z.yaml", "prod.yaml"], "parameters": parameters}},
+        }))
         .await?;
 
     assert_eq!(
@@ -125,7 +131,12 @@ async fn helm_gets_value_files_in_order_then_parameters_and_knows_the_cluster() 
             .text("/status/sourceType"),
         "Helm"
     );
-    let expected = json!({"a": "default", "b": "first", "c": "second", "global": {"zone": "rome", "app": "web"}});
+    let expected = json!({
+        "a": "default",
+        "b": "first",
+        "c": "second",
+        "global": {"zone": "rome", "app": "web"},
+    });
     assert_eq!(values(&tenant, "web").await?, expected);
     assert_eq!(
         tenant.get("ConfigMap", "web").await?.text("/data/cluster"),
@@ -155,7 +166,12 @@ async fn a_private_chart_takes_values_from_git_follows_its_range_and_rolls_back(
         .write("prod.yaml", "size: 1")
         .commit("Add values");
     let sources = json!([
-        {"repoURL": url, "chart": "web", "targetRevision": "1.*", "helm": {"valueFiles": ["$config/prod.yaml"]}},
+        {
+            "repoURL": url,
+            "chart": "web",
+            "targetRevision": "1.*",
+            "helm": {"valueFiles": ["$config/prod.yaml"]},
+        },
         {"repoURL": tenant.repo.url(), "ref": "config"},
     ]);
     tenant
@@ -211,7 +227,12 @@ async fn a_chart_at_an_exact_version_takes_no_request_at_rest_and_a_hard_refresh
     )
     .await?;
     let dependencies = json!([{"name": "web", "version": "1.0.0", "repository": url}]);
-    let umbrella = json!({"apiVersion": "v2", "name": "all", "version": "0.1.0", "dependencies": dependencies});
+    let umbrella = json!({
+        "apiVersion": "v2",
+        "name": "all",
+        "version": "0.1.0",
+        "dependencies": dependencies,
+    });
     let commit = tenant
         .repo
         .write("all/Chart.yaml", umbrella.to_string())
@@ -268,7 +289,12 @@ async fn a_dependency_is_fetched_only_from_a_repository_that_the_project_allows(
     let secret = json!({"url": url, "name": "stable", "username": "reader", "password": "sesame"});
     apply_secret(&tenant, "charts", "repository", secret).await?;
     let dependencies = json!([{"name": "web", "version": "1.0.0", "repository": "@stable"}]);
-    let umbrella = json!({"apiVersion": "v2", "name": "all", "version": "0.1.0", "dependencies": dependencies});
+    let umbrella = json!({
+        "apiVersion": "v2",
+        "name": "all",
+        "version": "0.1.0",
+        "dependencies": dependencies,
+    });
     tenant
         .repo
         .write("all/Chart.yaml", umbrella.to_string())

@@ -56,7 +56,11 @@ fn gitlab(secret: &str) -> Headers {
 }
 
 fn push_to(repo: &Repo) -> String {
-    json!({"ref": "refs/heads/main", "repository": {"clone_url": repo.url(), "default_branch": "main"}}).to_string()
+    json!({
+        "ref": "refs/heads/main",
+        "repository": {"clone_url": repo.url(), "default_branch": "main"},
+    })
+    .to_string()
 }
 
 async fn post(engine: &Engine, headers: Headers, body: &str) -> Result<u16> {
@@ -83,7 +87,11 @@ async fn announce(engine: &Engine, repo: &Repo) -> Result<()> {
 
 /// Gives each sender a secret of its own, and waits until the engine has them.
 async fn share_secrets(tenant: &Tenant) -> Result<()> {
-    let secrets = json!({"webhook.github.secret": SECRET, "webhook.gitlab.secret": "lab", "webhook.gogs.secret": "tea"});
+    let secrets = json!({
+        "webhook.github.secret": SECRET,
+        "webhook.gitlab.secret": "lab",
+        "webhook.gogs.secret": "tea",
+    });
     apply_secret(tenant, "argocd-secret", "", secrets).await?;
     eventually_eq("the secret is read", 200, async || {
         post(&tenant.engine, github("ping", SECRET, "{}"), "{}").await
@@ -210,7 +218,10 @@ async fn a_push_that_arrives_during_a_refresh_is_not_lost() -> Result<()> {
         )
         .await?;
     tenant.push("web", &[config_map("web", "1")]);
-    let sources = json!([{"repoURL": tenant.repo.url(), "path": "web"}, {"repoURL": slow.url(), "ref": "slow"}]);
+    let sources = json!([
+        {"repoURL": tenant.repo.url(), "path": "web"},
+        {"repoURL": slow.url(), "ref": "slow"},
+    ]);
     tenant
         .app("web", json!({"source": null, "sources": sources}))
         .await?;

@@ -16,14 +16,27 @@ const KIND: &str = "Widget.example.com";
 /// Widgets are stored as `v1` and declared as `v2`, so each request needs a conversion.
 fn definition(conversion: &Value) -> Object {
     let schema = json!({"openAPIV3Schema": {"type": "object"}});
-    let version = |name: &str| json!({"name": name, "served": true, "storage": name == "v1", "schema": schema});
+    let version = |name: &str| {
+        json!({
+            "name": name,
+            "served": true,
+            "storage": name == "v1",
+            "schema": schema,
+        })
+    };
     let names = json!({"kind": "Widget", "plural": "widgets"});
     let versions = [version("v1"), version("v2")];
     Object(json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
         "metadata": {"name": "widgets.example.com"},
-        "spec": {"group": "example.com", "scope": "Namespaced", "names": names, "versions": versions, "conversion": conversion},
+        "spec": {
+            "group": "example.com",
+            "scope": "Namespaced",
+            "names": names,
+            "versions": versions,
+            "conversion": conversion,
+        },
     }))
 }
 
@@ -122,7 +135,10 @@ async fn a_dead_aggregated_api_or_conversion_webhook_delays_no_other_kind_and_lo
     let uids = converge(&mut world, &["a", "b", "c"]).await?;
 
     // The group is handed to a Service that does not exist.
-    let backend = json!({"service": {"namespace": "default", "name": "nowhere"}, "insecureSkipTLSVerify": true});
+    let backend = json!({
+        "service": {"namespace": "default", "name": "nowhere"},
+        "insecureSkipTLSVerify": true,
+    });
     let managed =
         |value: Value| json!({"labels": {"kube-aggregator.kubernetes.io/automanaged": value}});
     cluster
@@ -140,7 +156,10 @@ async fn a_dead_aggregated_api_or_conversion_webhook_delays_no_other_kind_and_lo
     other.push(&[("namespace.yaml", ""), ("README.md", "moved")]);
     other.mentions("sync/errors", "example.com").await?;
     drop(other);
-    let local = json!({"metadata": managed(json!("true")), "spec": {"service": null, "insecureSkipTLSVerify": null}});
+    let local = json!({
+        "metadata": managed(json!("true")),
+        "spec": {"service": null, "insecureSkipTLSVerify": null},
+    });
     cluster
         .merge("APIService", "", "v2.example.com", local)
         .await?;
@@ -151,7 +170,10 @@ async fn a_dead_aggregated_api_or_conversion_webhook_delays_no_other_kind_and_lo
 
     // The mock does not speak TLS, so no conversion succeeds.
     let mock = Mock::start();
-    let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": {"url": mock.url("/").replace("http:", "https:")}});
+    let webhook = json!({
+        "conversionReviewVersions": ["v1"],
+        "clientConfig": {"url": mock.url("/").replace("http:", "https:")},
+    });
     cluster
         .apply_object(&definition(
             &json!({"strategy": "Webhook", "webhook": webhook}),

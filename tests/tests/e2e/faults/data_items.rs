@@ -71,7 +71,11 @@ impl DataItem {
                 let mut inside = claim("data");
                 inside["metadata"]["namespace"] = json!(self.name);
                 vec![
-                    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.name}}),
+                    json!({
+                        "apiVersion": "v1",
+                        "kind": "Namespace",
+                        "metadata": {"name": self.name},
+                    }),
                     inside,
                 ]
             }
@@ -114,7 +118,11 @@ impl DataItems {
                 .apply_object(&all.application(world, app, app))
                 .await?;
         }
-        let git = json!({"repoURL": team.repo.url(), "revision": "main", "directories": [{"path": "set/*"}]});
+        let git = json!({
+            "repoURL": team.repo.url(),
+            "revision": "main",
+            "directories": [{"path": "set/*"}],
+        });
         let spec = &all.application(world, "", "{{path}}").0["spec"];
         let template = json!({"metadata": {"name": "{{path.basename}}"}, "spec": spec});
         let mut set = team.argo(

@@ -237,9 +237,12 @@ impl World {
         self.wait_source_errors().await?;
         let secret = |namespace: &str, labels, data| {
             let metadata = json!({"namespace": namespace, "name": "git-creds", "labels": labels});
-            Object(
-                json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data}),
-            )
+            Object(json!({
+                "apiVersion": "v1",
+                "kind": "Secret",
+                "metadata": metadata,
+                "stringData": data,
+            }))
         };
         let login = json!({"url": self.tenant.repo.url(), "username": "git", "password": token});
         let for_tenant = secret(

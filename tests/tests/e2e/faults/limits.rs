@@ -76,8 +76,8 @@ fn oversized_downloads() -> Result<Mock> {
             &format!("application/x-git-upload-pack-{kind}"),
         )
     };
-    let index = "entries: {inflating: [{version: 1.0.0, urls: [inflating]}], long: [{version: 1.0.0, urls: \
-     [long]}]}";
+    let index = "entries: {inflating: [{version: 1.0.0, urls: [inflating]}], \
+        long: [{version: 1.0.0, urls: [long]}]}";
     mock.answer(move |request| match request.path.as_str() {
         "/charts/index.yaml" => Reply::status(200).body(index),
         "/charts/inflating" => Reply::status(200).body(inflating.clone()),
@@ -99,8 +99,15 @@ fn oversized_downloads() -> Result<Mock> {
 #[tokio::test]
 async fn a_health_check_is_stopped_at_its_memory_limit() -> Result<()> {
     let folder = scratch("limit");
-    let data = json!({"resource.customizations.health.ConfigMap": "local s = 'x' while true do s = s .. s end"});
-    let settings = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "argocd-cm"}, "data": data});
+    let data = json!({
+        "resource.customizations.health.ConfigMap": "local s = 'x' while true do s = s .. s end",
+    });
+    let settings = json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": "argocd-cm"},
+        "data": data,
+    });
     let file = folder.path().join("settings.json");
     fs::write(&file, settings.to_string())?;
     let health = capped(&Program::tenant(), 128, 10)
@@ -212,7 +219,11 @@ async fn a_tenant_engine_refuses_input_past_each_limit_and_serves_its_neighbour(
         json!({"sourceRepos": [t.repo.url(), endless.url("/refs.git"), charts, pack]}),
     )
     .await?;
-    let chart = |name| json!({"source": {"repoURL": charts, "path": null, "chart": name, "targetRevision": "1.0.0"}});
+    let chart = |name| {
+        json!({
+            "source": {"repoURL": charts, "path": null, "chart": name, "targetRevision": "1.0.0"},
+        })
+    };
 
     t.repo
         .write("large/all.yaml", " ".repeat(33 * MIB))

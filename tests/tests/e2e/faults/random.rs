@@ -129,7 +129,9 @@ async fn a_rotated_service_account_token_is_picked_up_without_a_restart() -> Res
                 &format!("{{apiVersion: v1, kind: Secret, metadata: {{name: {name}}}}}"),
             )
             .await?;
-        let token_request = json!({"spec": {"boundObjectRef": {"apiVersion": "v1", "kind": "Secret", "name": name}}});
+        let token_request = json!({
+            "spec": {"boundObjectRef": {"apiVersion": "v1", "kind": "Secret", "name": name}},
+        });
         let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token");
         let old = cluster
             .request(http::Method::POST, &path, Some(&token_request))

@@ -94,7 +94,12 @@ pub async fn team(cluster: &'static Sandbox, flags: &[&str]) -> Result<(Tenant, 
         repo: git.repo("team"),
         git,
     };
-    let rule = json!({"apiGroups": [""], "resources": ["serviceaccounts"], "resourceNames": [ACCOUNT], "verbs": ["impersonate"]});
+    let rule = json!({
+        "apiGroups": [""],
+        "resources": ["serviceaccounts"],
+        "resourceNames": [ACCOUNT],
+        "verbs": ["impersonate"],
+    });
     team.grant(&team.home, "engine-tenant", json!([rule]))
         .await?;
     team.open(&team.namespace).await?;

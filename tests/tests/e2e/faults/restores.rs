@@ -35,7 +35,11 @@ impl Both {
 
     fn push(&self, value: &str, with_account: bool) {
         let objects = |name: &str| {
-            let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": format!("{name}-goes")}});
+            let account = json!({
+                "apiVersion": "v1",
+                "kind": "ServiceAccount",
+                "metadata": {"name": format!("{name}-goes")},
+            });
             let mut objects = vec![config_map(&format!("{name}-stays"), value)];
             objects.extend(with_account.then_some(account));
             objects
@@ -203,7 +207,11 @@ async fn drift_repair_adopts_nothing_that_only_a_restored_inventory_lists() -> R
         let mut text = stays.to_string();
         for number in 0..accounts {
             let annotations = json!({"tandem.gitops/deletion": "allowed"});
-            let metadata = json!({"name": format!("goes-{number}"), "namespace": root.home, "annotations": annotations});
+            let metadata = json!({
+                "name": format!("goes-{number}"),
+                "namespace": root.home,
+                "annotations": annotations,
+            });
             text += &format!(
                 "\n---\n{}",
                 json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})

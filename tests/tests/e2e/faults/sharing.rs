@@ -316,7 +316,11 @@ async fn among_replicas_a_set_is_generated_a_push_reaches_its_worker_and_each_ev
             "service.webhook.ci": format!("url: {}", mock.url("/")),
             "subscriptions": "[{recipients: [ci], triggers: [on-sync-succeeded]}]",
         }},
-        {"kind": "Secret", "metadata": {"name": "argocd-secret"}, "stringData": {"webhook.gitlab.secret": "word"}},
+        {
+            "kind": "Secret",
+            "metadata": {"name": "argocd-secret"},
+            "stringData": {"webhook.gitlab.secret": "word"},
+        },
     ]);
     for mut object in serde_json::from_value::<Vec<Object>>(settings)? {
         object.0["apiVersion"] = json!("v1");
@@ -339,7 +343,10 @@ async fn among_replicas_a_set_is_generated_a_push_reaches_its_worker_and_each_ev
         .send()
         .await?
         .error_for_status()?;
-    let template = json!({"metadata": {"name": "{{name}}"}, "spec": t.application("web", json!({})).0["spec"]});
+    let template = json!({
+        "metadata": {"name": "{{name}}"},
+        "spec": t.application("web", json!({})).0["spec"],
+    });
     let spec =
         json!({"generators": [{"list": {"elements": [{"name": "web"}]}}], "template": template});
     t.cluster

@@ -19,7 +19,10 @@ fn on_each_cluster() -> Value {
     let selector = json!({"matchExpressions": [{"key": "env", "operator": "Exists"}]});
     let metadata = json!({"name": "{{.name}}", "labels": {"env": "{{.metadata.labels.env}}"}});
     let spec = json!({"source": {"path": "apps/web"}, "destination": {"server": "{{.server}}"}});
-    json!({"generators": [{"clusters": {"selector": selector}}], "template": {"metadata": metadata, "spec": spec}})
+    json!({
+        "generators": [{"clusters": {"selector": selector}}],
+        "template": {"metadata": metadata, "spec": spec},
+    })
 }
 
 #[tokio::test]
@@ -46,9 +49,16 @@ async fn a_matrix_of_clusters_and_files_follows_registrations_labels_and_templat
     )
     .await?;
     let clusters = json!({"clusters": {"selector": {"matchLabels": {"tier": "core"}}}});
-    let metadata = json!({"name": "{{.path.basename}}-{{.name}}", "labels": {"region": "{{.metadata.labels.region}}"}});
+    let metadata = json!({
+        "name": "{{.path.basename}}-{{.name}}",
+        "labels": {"region": "{{.metadata.labels.region}}"},
+    });
     let destination = json!({"server": "{{.server}}", "namespace": "{{.namespace}}"});
-    let spec = json!({"project": "{{.project}}", "source": {"path": "apps/{{.path.basename}}"}, "destination": destination});
+    let spec = json!({
+        "project": "{{.project}}",
+        "source": {"path": "apps/{{.path.basename}}"},
+        "destination": destination,
+    });
     // The files come first, because a cluster has a `project` too and the first child wins.
     let generators =
         json!([{"matrix": {"generators": [t.git("files", "tenants/*/app.json"), clusters]}}]);
@@ -251,8 +261,8 @@ async fn the_hub_deploys_as_a_spokes_tenant_and_yields_to_its_root_engine() -> R
     let t = Fleet::start().await?;
     let spoke = Sandbox::private().await;
     let repos = Repos::publish().await?;
-    let owned = "{apiVersion: v1, kind: ConfigMap, metadata: {name: roots, namespace: tenant-payments}, data: \
-     {key: root}}";
+    let owned = "{apiVersion: v1, kind: ConfigMap, \
+        metadata: {name: roots, namespace: tenant-payments}, data: {key: root}}";
     repos
         .platform
         .write("settings.yaml", owned)

@@ -139,7 +139,10 @@ async fn a_cluster_is_reached_through_its_proxy_and_a_password_is_sent() -> Resu
 /// Has the plugin in `folder` answer with a token that expires at once, so that the engine keeps
 /// asking.
 fn issue(folder: &Path, token: &str) -> Result<()> {
-    let status = json!({"token": token, "expirationTimestamp": Timestamp::now() + SignedDuration::from_secs(2)});
+    let status = json!({
+        "token": token,
+        "expirationTimestamp": Timestamp::now() + SignedDuration::from_secs(2),
+    });
     fs::write(
         folder.join("next"),
         json!({"kind": "ExecCredential", "status": status}).to_string(),
@@ -155,8 +158,8 @@ async fn a_plugins_short_lived_tokens_are_renewed_and_aws_settings_run_the_aws_p
     let folder = scratch("plugin");
     let plugin = folder.path().join("aws");
     let folder = folder.path();
-    let script = "#!/bin/sh\ncd \"${0%/*}\" && echo \"$ROLE $*\" >> calls && echo \"$KUBERNETES_EXEC_INFO\" >> \
-     told && exec /bin/cat answer\n";
+    let script = "#!/bin/sh\ncd \"${0%/*}\" && echo \"$ROLE $*\" >> calls && echo \
+        \"$KUBERNETES_EXEC_INFO\" >> told && exec /bin/cat answer\n";
     fs::write(&plugin, script)?;
     fs::set_permissions(&plugin, fs::Permissions::from_mode(0o755))?;
     t.engine.terminate().await?;
@@ -178,7 +181,12 @@ async fn a_plugins_short_lived_tokens_are_renewed_and_aws_settings_run_the_aws_p
     };
     let calls = || fs::read_to_string(folder.join("calls"));
 
-    let exec = json!({"command": plugin, "args": ["login"], "env": {"ROLE": "hub"}, "provideClusterInfo": true});
+    let exec = json!({
+        "command": plugin,
+        "args": ["login"],
+        "env": {"ROLE": "hub"},
+        "provideClusterInfo": true,
+    });
     with(json!({"execProviderConfig": exec})).await?;
     t.push("web", &[config_map("web", "0")]);
     t.app("web", on("edge")).await?;

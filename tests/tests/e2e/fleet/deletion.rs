@@ -179,7 +179,11 @@ async fn in_reverse_order_dev_stays_until_prod_is_deleted() -> Result<()> {
     t.folders(&["dev"]);
     let steps = json!({"steps": [step("dev"), step("prod")]});
     let strategy = json!({"type": "RollingSync", "deletionOrder": "Reverse", "rollingSync": steps});
-    t.set(json!({"strategy": strategy, "template": {"metadata": {"labels": {"env": "{{.path.basename}}"}}}})).await?;
+    t.set(json!({
+        "strategy": strategy,
+        "template": {"metadata": {"labels": {"env": "{{.path.basename}}"}}},
+    }))
+    .await?;
     t.wait_delivered("dev prod").await?;
 
     t.cluster.delete(KIND, &t.home, SET).await?;

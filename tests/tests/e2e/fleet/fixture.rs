@@ -61,7 +61,11 @@ impl Fleet {
                 "metadata": {"name": "{{.path.basename}}"},
                 "spec": {
                     "project": PROJECT,
-                    "source": {"repoURL": self.repo.url(), "targetRevision": "main", "path": "{{.path.path}}"},
+                    "source": {
+                        "repoURL": self.repo.url(),
+                        "targetRevision": "main",
+                        "path": "{{.path.path}}",
+                    },
                     "destination": {"server": SERVER, "namespace": self.namespace},
                     "syncPolicy": {"automated": {"prune": true}},
                 },

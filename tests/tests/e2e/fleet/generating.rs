@@ -13,7 +13,10 @@ use crate::fleet::fixture::{A_WHILE, CASCADE, Fleet, KIND, SET, report};
 async fn a_new_folder_becomes_an_application_and_a_set_at_rest_costs_nothing() -> Result<()> {
     let mut t = Fleet::start().await?;
     t.folders(&["api", "web", ".hidden"]);
-    let template = json!({"metadata": {"name": "{{ path.basename }}"}, "spec": {"source": {"path": "{{path}}"}}});
+    let template = json!({
+        "metadata": {"name": "{{ path.basename }}"},
+        "spec": {"source": {"path": "{{path}}"}},
+    });
     let set = t
         .set(json!({"goTemplate": null, "goTemplateOptions": null, "template": template}))
         .await?;
@@ -160,7 +163,11 @@ async fn a_failed_generator_or_an_invalid_set_deletes_nothing() -> Result<()> {
         "spec.generators[0].pullRequest is not supported",
     )
     .await?;
-    t.set(json!({"generators": [generator], "template": {"spec": {"project": null, "destination": null}}})).await?;
+    t.set(json!({
+        "generators": [generator],
+        "template": {"spec": {"project": null, "destination": null}},
+    }))
+    .await?;
     let message = t
         .wait_report("ErrorOccurred", "spec.template.spec.project is missing")
         .await?;
@@ -274,7 +281,10 @@ async fn a_list_supplies_replicas_and_a_patch_automates_dev_alone() -> Result<()
         .map(|(env, replicas, note)| json!({"env": env, "replicas": replicas, "note": note}));
     let selector =
         json!({"matchExpressions": [{"key": "env", "operator": "NotIn", "values": ["qa"]}]});
-    let children = json!([{"list": {"elements": elements}, "selector": selector}, t.git("directories", "apps/*/{{.env}}")]);
+    let children = json!([
+        {"list": {"elements": elements}, "selector": selector},
+        t.git("directories", "apps/*/{{.env}}"),
+    ]);
     let patch = "
 metadata:
   annotations:

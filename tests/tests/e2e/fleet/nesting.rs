@@ -225,9 +225,17 @@ async fn a_generated_application_meets_its_projects_rules_and_takes_no_others_na
         .chain([("taken", PROJECT, &*t.namespace)]);
     let elements =
         elements.map(|(name, project, to)| json!({"name": name, "project": project, "to": to}));
-    let spec = json!({"project": "{{.project}}", "source": {"path": "apps/{{.name}}"}, "destination": {"namespace": "{{.to}}"}});
+    let spec = json!({
+        "project": "{{.project}}",
+        "source": {"path": "apps/{{.name}}"},
+        "destination": {"namespace": "{{.to}}"},
+    });
     let template = json!({"metadata": {"name": "{{.name}}"}, "spec": spec});
-    t.set(json!({"generators": [{"list": {"elements": Vec::from_iter(elements)}}], "template": template})).await?;
+    t.set(json!({
+        "generators": [{"list": {"elements": Vec::from_iter(elements)}}],
+        "template": template,
+    }))
+    .await?;
     t.wait_delivered("good").await?;
     t.wait_condition(
         "far",

@@ -17,7 +17,9 @@ async fn rolling(t: &Fleet, patch: Value) -> Result<()> {
     steps[2]["maxUpdate"] = 1.into();
     let mut spec = json!({
         "strategy": {"type": "RollingSync", "rollingSync": {"steps": steps}},
-        "template": {"metadata": {"labels": {"env": "{{.path.basename | splitList \"-\" | first}}"}}},
+        "template": {
+            "metadata": {"labels": {"env": "{{.path.basename | splitList \"-\" | first}}"}},
+        },
     });
     json_patch::merge(&mut spec, &patch);
     t.set(spec).await.map(drop)
@@ -343,7 +345,12 @@ async fn an_application_that_no_step_selects_is_named_and_waits_for_one() -> Res
 #[tokio::test]
 async fn a_deny_window_holds_its_step_and_those_after_it() -> Result<()> {
     let t = Fleet::start().await?;
-    let window = json!({"kind": "deny", "schedule": "* * * * *", "duration": "1h", "applications": ["staging"]});
+    let window = json!({
+        "kind": "deny",
+        "schedule": "* * * * *",
+        "duration": "1h",
+        "applications": ["staging"],
+    });
     t.project(PROJECT, json!({"syncWindows": [window]})).await?;
     t.folders(&["dev", "prod", "staging"]);
     rolling(&t, json!({})).await?;

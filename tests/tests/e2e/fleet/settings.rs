@@ -290,12 +290,19 @@ async fn switches_refuse_tools_value_files_submodules_replace_the_hub_and_the_en
     t.stage("plain", &[deployment("plain", "work")])
         .submodule("module", &library.url(), &commit)
         .commit("Start");
-    let viewer = json!({"name": "viewer", "policies": ["p, proj:team:viewer, applications, get, team/*, allow"]});
+    let viewer = json!({
+        "name": "viewer",
+        "policies": ["p, proj:team:viewer, applications, get, team/*, allow"],
+    });
     t.project(PROJECT, json!({"sourceRepos": ["*"], "roles": [viewer]}))
         .await?;
     let data = json!({"kustomize.enable": "false", "helm.valuesFileSchemes": "https"});
     configure(&t, SETTINGS, data).await?;
-    let data = json!({"reposerver.enable.git.submodule": "false", "server.sync.replace.allowed": "false", "redis.db": ""});
+    let data = json!({
+        "reposerver.enable.git.submodule": "false",
+        "server.sync.replace.allowed": "false",
+        "redis.db": "",
+    });
     configure(&t, PARAMETERS, data).await?;
     t.engine
         .wait_log("redis.db in argocd-cmd-params-cm is not read")
@@ -391,7 +398,10 @@ async fn the_configured_policy_dry_run_preserved_labels_and_globbing_bind_every_
         .wait_log("applicationsetcontroller.log.level")
         .await?;
     t.folders(&["a", "b", "c", "group/deep"]);
-    let own = json!({"generators": [t.git("files", "apps/*/all.yaml")], "syncPolicy": {"applicationsSync": "sync"}});
+    let own = json!({
+        "generators": [t.git("files", "apps/*/all.yaml")],
+        "syncPolicy": {"applicationsSync": "sync"},
+    });
     t.set(own).await?;
     t.wait_report("ErrorOccurred", "applicationsetcontroller.dryrun")
         .await?;
@@ -403,7 +413,11 @@ async fn the_configured_policy_dry_run_preserved_labels_and_globbing_bind_every_
     .await?;
     assert_eq!(t.apps().await?, "");
 
-    let kept = json!({"policy": "create-update", "global.preserved.labels": "x, kept", "enable.new.git.file.globbing": "true"});
+    let kept = json!({
+        "policy": "create-update",
+        "global.preserved.labels": "x, kept",
+        "enable.new.git.file.globbing": "true",
+    });
     configure(&t, PARAMETERS, parameters(kept.clone())).await?;
     t.wait_apps("a b c").await?;
     t.patch(
@@ -563,7 +577,14 @@ async fn vet_and_render_apply_the_platforms_settings_with_no_cluster() -> Result
     )
     .commit("Start");
     let run = |command: &str, data: Value| {
-        let object = |api_version, kind, name, field: &str, body| json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": "argocd", "name": name}, field: body});
+        let object = |api_version, kind, name, field: &str, body| {
+            json!({
+                "apiVersion": api_version,
+                "kind": kind,
+                "metadata": {"namespace": "argocd", "name": name},
+                field: body,
+            })
+        };
         let argo = |kind, name, spec| object("argoproj.io/v1alpha1", kind, name, "spec", spec);
         let place = json!({"server": SERVER, "namespace": "shop"});
         let source = json!({"repoURL": repo.url(), "path": "web"});
@@ -581,7 +602,10 @@ async fn vet_and_render_apply_the_platforms_settings_with_no_cluster() -> Result
             .args([command, "--platform", "-"])
             .stdin(platform.map(|it| format!("---\n{it}\n")).concat())
     };
-    let data = json!({"globalProjects": "- projectName: base", "resource.exclusions": "- kinds: [ConfigMap]"});
+    let data = json!({
+        "globalProjects": "- projectName: base",
+        "resource.exclusions": "- kinds: [ConfigMap]",
+    });
     let rendered = run("render", data).succeeds().await;
     assert!(
         rendered.contains("ServiceAccount") && !rendered.contains("ConfigMap"),

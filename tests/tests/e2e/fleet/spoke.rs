@@ -46,7 +46,8 @@ subjects: [{{kind: ServiceAccount, namespace: {home}, name: {ACCOUNT}}}]
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {{name: hub, namespace: {home}}}
-rules: [{{apiGroups: [''], resources: [serviceaccounts], resourceNames: [{ACCOUNT}], verbs: [impersonate]}}]
+rules: [{{apiGroups: [''], resources: [serviceaccounts], resourceNames: [{ACCOUNT}], \
+    verbs: [impersonate]}}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

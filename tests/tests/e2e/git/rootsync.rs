@@ -72,7 +72,12 @@ impl Root {
 
     fn declare<'a>(&self, repo: &'a Repo, value: &str) -> &'a Repo {
         let metadata = json!({"name": "settings", "namespace": self.namespace});
-        let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"value": value}});
+        let object = json!({
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": metadata,
+            "data": {"value": value},
+        });
         repo.write("settings.json", object.to_string())
     }
 
@@ -121,7 +126,12 @@ async fn a_token_and_a_custom_ca_work_once_their_secrets_are_right_and_are_never
     let first = root
         .declare(repo.require_token("first-s3cret"), "one")
         .commit("First");
-    let mut git = json!({"repo": repo.url(), "branch": "main", "auth": "token", "secretRef": {"name": "login"}});
+    let mut git = json!({
+        "repo": repo.url(),
+        "branch": "main",
+        "auth": "token",
+        "secretRef": {"name": "login"},
+    });
     root.follow(&git).await?;
     root.reports("Secret login, which does not exist").await?;
     root.secret(
@@ -274,7 +284,10 @@ async fn no_output_shows_a_planted_credential() -> Result<()> {
     let root = Root::start().await?;
     let repo = GitServer::start().repo("platform");
     let receiver = Mock::start();
-    let labels = json!({"url": "https://ci:marker-label@example.com?token=marker-query", "other": format!("{TOKEN}!")});
+    let labels = json!({
+        "url": "https://ci:marker-label@example.com?token=marker-query",
+        "other": format!("{TOKEN}!"),
+    });
     let metadata = json!({"name": "refused", "namespace": root.namespace, "labels": labels});
     let refused = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata});
     repo.require_token(TOKEN)
@@ -283,8 +296,18 @@ async fn no_output_shows_a_planted_credential() -> Result<()> {
     root.secret("login", json!({"username": "me", "token": TOKEN}))
         .await?;
     let url = repo.url().replace("://", "://ci:marker-git@");
-    let git = json!({"repo": url, "branch": "main", "auth": "token", "secretRef": {"name": "login"}, "period": "300ms"});
-    let spec = json!({"sourceFormat": "unstructured", "git": git, "notify": [{"url": receiver.url("/hook")}]});
+    let git = json!({
+        "repo": url,
+        "branch": "main",
+        "auth": "token",
+        "secretRef": {"name": "login"},
+        "period": "300ms",
+    });
+    let spec = json!({
+        "sourceFormat": "unstructured",
+        "git": git,
+        "notify": [{"url": receiver.url("/hook")}],
+    });
     root.apply(
         json!({"apiVersion": "configsync.gke.io/v1beta1", "kind": "RootSync", "spec": spec}),
         &root.name,

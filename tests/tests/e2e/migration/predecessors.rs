@@ -20,19 +20,23 @@ const NAMESPACE_POLICIES: &str = "
 ---
 {apiVersion: v1, kind: Namespace, metadata: {name: agents}}
 ---
-{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: deny, namespace: shop}, spec: {podSelector: {}}}";
+{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: deny, namespace: shop}, \
+    spec: {podSelector: {}}}";
 
 const REST_OF_SHOP: &str = "
-{apiVersion: v1, kind: Service, metadata: {name: web, namespace: shop}, spec: {selector: {app: web}, ports: [{port: 80}]}}
+{apiVersion: v1, kind: Service, metadata: {name: web, namespace: shop}, \
+    spec: {selector: {app: web}, ports: [{port: 80}]}}
 ---
-{apiVersion: v1, kind: Secret, metadata: {name: web, namespace: shop}, stringData: {password: sesame}}
+{apiVersion: v1, kind: Secret, metadata: {name: web, namespace: shop}, \
+    stringData: {password: sesame}}
 ---
 apiVersion: batch/v1
 kind: Job
 metadata: {name: migrate, namespace: shop, annotations: {argocd.argoproj.io/hook: PreSync}}
 spec: {template: {spec: {restartPolicy: Never, containers: [{name: migrate, image: migrate}]}}}";
 
-const STALL: &str = "{apiVersion: v1, kind: ConfigMap, metadata: {name: stall, namespace: shop}, data: {open: daily}}";
+const STALL: &str = "{apiVersion: v1, kind: ConfigMap, metadata: {name: stall, namespace: shop}, \
+    data: {open: daily}}";
 
 /// The repositories that the two tools were syncing.
 pub struct Synced {
@@ -43,11 +47,17 @@ pub struct Synced {
 /// A workload with one container and nothing that can be left out.
 pub fn plain(kind: &str, namespace: &str, name: &str) -> Object {
     let labels = json!({"app": name});
-    let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "main", "image": "main:1"}]}});
+    let template = json!({
+        "metadata": {"labels": labels},
+        "spec": {"containers": [{"name": "main", "image": "main:1"}]},
+    });
     let spec = json!({"selector": {"matchLabels": labels}, "template": template});
-    Object(
-        json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name, "namespace": namespace}, "spec": spec}),
-    )
+    Object(json!({
+        "apiVersion": "apps/v1",
+        "kind": kind,
+        "metadata": {"name": name, "namespace": namespace},
+        "spec": spec,
+    }))
 }
 
 /// A [`plain`] Deployment with a label, a probe and a sidecar. The server adds defaults to the last
@@ -80,15 +90,24 @@ pub fn write(repo: &Repo, object: &Object) {
 fn crd(group: &str, kind: &str, names: &[&str], schema: &Value, subresources: &Value) -> Object {
     let plural = format!("{}s", kind.to_lowercase());
     let version = |name: &&str| {
-        json!({"name": name, "served": true, "storage": Some(name) == names.last(), "subresources": subresources,
-               "schema": {"openAPIV3Schema": {"type": "object", "properties": schema}}})
+        json!({
+            "name": name,
+            "served": true,
+            "storage": Some(name) == names.last(),
+            "subresources": subresources,
+            "schema": {"openAPIV3Schema": {"type": "object", "properties": schema}},
+        })
     };
     Object(json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
         "metadata": {"name": format!("{plural}.{group}")},
-        "spec": {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
-                 "versions": names.iter().map(version).collect::<Value>()},
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": names.iter().map(version).collect::<Value>(),
+        },
     }))
 }
 
@@ -98,13 +117,30 @@ async fn install_tools(cluster: &Sandbox) -> Result<()> {
     let any = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
     let text = json!({"type": "string"});
     let only = |properties: Value| json!({"type": "object", "properties": properties});
-    let git = only(
-        json!({"repo": text, "branch": text, "revision": text, "dir": text, "auth": text, "period": text}),
-    );
+    let git = only(json!({
+        "repo": text,
+        "branch": text,
+        "revision": text,
+        "dir": text,
+        "auth": text,
+        "period": text,
+    }));
     let rootsync = json!({
-        "spec": only(json!({"sourceFormat": text, "sourceType": {"type": "string", "default": "git"}, "git": git, "override": any})),
-        "status": only(json!({"lastSyncedCommit": text, "reconciler": text, "observedGeneration": {"type": "integer"},
-            "source": any, "rendering": any, "sync": any, "conditions": {"type": "array", "items": any}})),
+        "spec": only(json!({
+            "sourceFormat": text,
+            "sourceType": {"type": "string", "default": "git"},
+            "git": git,
+            "override": any,
+        })),
+        "status": only(json!({
+            "lastSyncedCommit": text,
+            "reconciler": text,
+            "observedGeneration": {"type": "integer"},
+            "source": any,
+            "rendering": any,
+            "sync": any,
+            "conditions": {"type": "array", "items": any},
+        })),
     });
     let argo = json!({"spec": any, "status": any, "operation": any});
     let status = json!({"status": {}});
@@ -158,8 +194,15 @@ async fn sync_as_config_sync(cluster: &Sandbox, repo: &Repo, declared: Vec<Objec
     let sync = json!({
         "apiVersion": "configsync.gke.io/v1beta1",
         "kind": "RootSync",
-        "metadata": {"name": "root-sync", "namespace": ROOT_NAMESPACE, "finalizers": ["configsync.gke.io/reconciler"]},
-        "spec": {"sourceFormat": "unstructured", "git": {"repo": repo.url(), "branch": "main", "auth": "none"}},
+        "metadata": {
+            "name": "root-sync",
+            "namespace": ROOT_NAMESPACE,
+            "finalizers": ["configsync.gke.io/reconciler"],
+        },
+        "spec": {
+            "sourceFormat": "unstructured",
+            "git": {"repo": repo.url(), "branch": "main", "auth": "none"},
+        },
     });
     cluster
         .manager("kubectl-client-side-apply")
@@ -184,8 +227,18 @@ async fn sync_as_config_sync(cluster: &Sandbox, repo: &Repo, declared: Vec<Objec
     }
     let stage = json!({"commit": commit, "errorSummary": {}, "lastUpdate": "2026-01-01T00:00:00Z"});
     let status = json!({"status": {
-        "observedGeneration": 1, "reconciler": "root-reconciler", "lastSyncedCommit": commit, "source": stage, "sync": stage,
-        "conditions": [{"type": "Syncing", "status": "False", "reason": "Sync", "commit": commit, "errorSummary": {}}],
+        "observedGeneration": 1,
+        "reconciler": "root-reconciler",
+        "lastSyncedCommit": commit,
+        "source": stage,
+        "sync": stage,
+        "conditions": [{
+            "type": "Syncing",
+            "status": "False",
+            "reason": "Sync",
+            "commit": commit,
+            "errorSummary": {},
+        }],
     }});
     reconciler
         .merge("RootSync", ROOT_NAMESPACE, "root-sync/status", status)
@@ -215,19 +268,54 @@ async fn sync_as_argo_cd(
     }
     let then = "2026-01-01T00:00:00Z";
     let by = json!({"automated": true});
-    let hook = json!({"group": "batch", "version": "v1", "kind": "Job", "namespace": "shop", "name": "migrate",
-                      "hookType": "PreSync", "hookPhase": "Succeeded", "syncPhase": "PreSync", "message": "done"});
+    let hook = json!({
+        "group": "batch",
+        "version": "v1",
+        "kind": "Job",
+        "namespace": "shop",
+        "name": "migrate",
+        "hookType": "PreSync",
+        "hookPhase": "Succeeded",
+        "syncPhase": "PreSync",
+        "message": "done",
+    });
     let status = json!({"status": {
-        "sync": {"status": "Synced", "revision": commit, "comparedTo": {"source": source, "destination": {}}},
+        "sync": {
+            "status": "Synced",
+            "revision": commit,
+            "comparedTo": {"source": source, "destination": {}},
+        },
         "health": {"status": "Healthy", "lastTransitionTime": then},
-        "resources": [{"version": "v1", "kind": "Service", "namespace": "shop", "name": "web", "status": "Synced"}],
-        "history": [{"id": 7, "revision": commit, "source": source, "deployedAt": then, "initiatedBy": by}],
+        "resources": [{
+            "version": "v1",
+            "kind": "Service",
+            "namespace": "shop",
+            "name": "web",
+            "status": "Synced",
+        }],
+        "history": [{
+            "id": 7,
+            "revision": commit,
+            "source": source,
+            "deployedAt": then,
+            "initiatedBy": by,
+        }],
         "operationState": {
-            "operation": {"sync": {"revision": commit, "prune": true}, "initiatedBy": by, "retry": {"limit": 5}},
-            "phase": "Succeeded", "message": "successfully synced", "startedAt": then, "finishedAt": then,
+            "operation": {
+                "sync": {"revision": commit, "prune": true},
+                "initiatedBy": by,
+                "retry": {"limit": 5},
+            },
+            "phase": "Succeeded",
+            "message": "successfully synced",
+            "startedAt": then,
+            "finishedAt": then,
             "syncResult": {"revision": commit, "source": source, "resources": [hook]},
         },
-        "reconciledAt": then, "sourceType": "Directory", "resourceHealthSource": "appTree", "sourceHydrator": {},
+        "reconciledAt": then,
+        "sourceType": "Directory",
+        "resourceHealthSource": "appTree",
+        "sourceHydrator": {},
     }});
     cluster
         .manager("argocd-application-controller")
@@ -241,11 +329,26 @@ async fn generate_as_argo_cd(cluster: &Sandbox, template: &Value) -> Result<()> 
     let set = cluster
         .get("ApplicationSet", TENANT_NAMESPACE, "stalls")
         .await?;
-    let owner = json!({"apiVersion": set.api_version(), "kind": set.kind(), "name": set.name(), "uid": set.uid(),
-                       "controller": true, "blockOwnerDeletion": true});
-    let metadata = json!({"name": "stall-one", "namespace": TENANT_NAMESPACE, "ownerReferences": [owner],
-                          "finalizers": ["resources-finalizer.argocd.argoproj.io"]});
-    let app = json!({"apiVersion": set.api_version(), "kind": "Application", "metadata": metadata, "spec": template});
+    let owner = json!({
+        "apiVersion": set.api_version(),
+        "kind": set.kind(),
+        "name": set.name(),
+        "uid": set.uid(),
+        "controller": true,
+        "blockOwnerDeletion": true,
+    });
+    let metadata = json!({
+        "name": "stall-one",
+        "namespace": TENANT_NAMESPACE,
+        "ownerReferences": [owner],
+        "finalizers": ["resources-finalizer.argocd.argoproj.io"],
+    });
+    let app = json!({
+        "apiVersion": set.api_version(),
+        "kind": "Application",
+        "metadata": metadata,
+        "spec": template,
+    });
     cluster
         .manager("argocd-applicationset-controller")
         .create(&Object(app))
@@ -275,12 +378,20 @@ pub async fn settle(cluster: &Sandbox) -> Result<Synced> {
     let argo = |kind: &str, finalizers: &[&str], spec: Value| {
         let metadata =
             json!({"name": "shop", "namespace": TENANT_NAMESPACE, "finalizers": finalizers});
-        Object(
-            json!({"apiVersion": "argoproj.io/v1alpha1", "kind": kind, "metadata": metadata, "spec": spec}),
-        )
+        Object(json!({
+            "apiVersion": "argoproj.io/v1alpha1",
+            "kind": kind,
+            "metadata": metadata,
+            "spec": spec,
+        }))
     };
     let policy = json!({"automated": {"prune": true}});
-    let app = json!({"project": "shop", "source": source, "destination": destination, "syncPolicy": policy});
+    let app = json!({
+        "project": "shop",
+        "source": source,
+        "destination": destination,
+        "syncPolicy": policy,
+    });
     let mut stall = app.clone();
     stall["source"]["path"] = json!("stall");
     let template = json!({"metadata": {"name": "stall-{{name}}"}, "spec": stall});
@@ -321,7 +432,11 @@ pub async fn settle(cluster: &Sandbox) -> Result<Synced> {
         .wait_for("Job", "shop", "migrate", "/status/succeeded", 1)
         .await?;
     for (namespace, name) in [("agents", "agent"), ("shop", "web")] {
-        let variable = json!([{"op": "add", "path": "/spec/template/spec/containers/0/env", "value": [{"name": "BY_HAND"}]}]);
+        let variable = json!([{
+            "op": "add",
+            "path": "/spec/template/spec/containers/0/env",
+            "value": [{"name": "BY_HAND"}],
+        }]);
         cluster
             .manager("kubectl-set")
             .json_patch("Deployment", namespace, name, variable)

@@ -76,7 +76,8 @@ metadata: {{name: team, namespace: {TENANT_NAMESPACE}}}
 spec:
   sourceRepos: ['{url}']
   destinations: [{{server: '{SERVER}', namespace: shop}}]
-  destinationServiceAccounts: [{{server: '*', namespace: '*', defaultServiceAccount: 'shop:deployer'}}]
+  destinationServiceAccounts: [{{server: '*', namespace: '*', \
+      defaultServiceAccount: 'shop:deployer'}}]
 ---
 apiVersion: argoproj.io/v1alpha1
 kind: Application
@@ -96,7 +97,8 @@ subjects: [{{kind: ServiceAccount, namespace: shop, name: deployer}}]
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {{name: impersonate, namespace: shop}}
-rules: [{{apiGroups: [''], resources: [serviceaccounts], resourceNames: [deployer], verbs: [impersonate]}}]
+rules: [{{apiGroups: [''], resources: [serviceaccounts], resourceNames: [deployer], \
+    verbs: [impersonate]}}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -147,7 +149,12 @@ subjects: [{{kind: ServiceAccount, namespace: {TENANT_NAMESPACE}, name: engine-t
         ("RootSync", ROOT_NAMESPACE, "root-sync", "root-data"),
         ("Application", TENANT_NAMESPACE, "web", "web-data"),
     ] {
-        let held = json!([{"kind": "PersistentVolumeClaim", "namespace": "shop", "name": claim, "message": "it holds a volume"}]);
+        let held = json!([{
+            "kind": "PersistentVolumeClaim",
+            "namespace": "shop",
+            "name": claim,
+            "message": "it holds a volume",
+        }]);
         cluster
             .wait_for(kind, namespace, name, "/status/heldDeletions/objects", held)
             .await?;

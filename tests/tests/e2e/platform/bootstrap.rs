@@ -362,7 +362,9 @@ async fn a_repository_takes_over_its_own_rootsync_and_uninstall_leaves_all_but_t
     );
 
     let policy = async |value: Option<&str>| {
-        let patch = json!({"metadata": {"annotations": {"configsync.gke.io/deletion-propagation-policy": value}}});
+        let patch = json!({
+            "metadata": {"annotations": {"configsync.gke.io/deletion-propagation-policy": value}},
+        });
         cluster
             .merge("RootSync", ROOT_NAMESPACE, "root-sync", patch)
             .await

@@ -18,7 +18,8 @@ const NS: &str = "tenant-payments";
 const OWNED: &str = "the platform repository owns this object";
 
 const PLATFORMS_OBJECTS: &str = "
-{apiVersion: v1, kind: ConfigMap, metadata: {name: ca, namespace: tenant-payments, labels: {set: platform}}}
+{apiVersion: v1, kind: ConfigMap, metadata: {name: ca, namespace: tenant-payments, \
+    labels: {set: platform}}}
 ---
 {apiVersion: v1, kind: ConfigMap, metadata: {name: absent, namespace: tenant-payments}}
 ---
@@ -28,7 +29,8 @@ const PLATFORMS_OBJECTS: &str = "
 ---
 {apiVersion: v1, kind: Namespace, metadata: {name: tools}}
 ---
-{apiVersion: v1, kind: Service, metadata: {name: agent, namespace: tenant-payments}, spec: {ports: [{port: 80}]}}
+{apiVersion: v1, kind: Service, metadata: {name: agent, namespace: tenant-payments}, \
+    spec: {ports: [{port: 80}]}}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -55,15 +57,18 @@ spec:
     spec:
       securityContext: {{runAsNonRoot: true, seccompProfile: {{type: RuntimeDefault}}}}
       containers:
-        - {{name: main, image: main, securityContext: {{allowPrivilegeEscalation: false, capabilities: {{drop: [ALL]}}}}}}
+        - {{name: main, image: main, securityContext: {{allowPrivilegeEscalation: false, \
+            capabilities: {{drop: [ALL]}}}}}}
 "
     )
 }
 
 fn binding(namespace: &str, role: &str, subject: &str) -> String {
     format!(
-        "{{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {{name: {}, namespace: {namespace}}},
-          roleRef: {{apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: '{role}'}}, subjects: [{{{subject}}}]}}",
+        "{{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, \
+         metadata: {{name: {}, namespace: {namespace}}},
+          roleRef: {{apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: '{role}'}}, \
+              subjects: [{{{subject}}}]}}",
         unique("grant")
     )
 }
@@ -184,7 +189,10 @@ async fn autoscale(client: &Client, name: &str) -> Result<Object, ApiError> {
         "apiVersion": "autoscaling/v2",
         "kind": "HorizontalPodAutoscaler",
         "metadata": {"name": unique("scaler"), "namespace": NS},
-        "spec": {"maxReplicas": 9, "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": name}},
+        "spec": {
+            "maxReplicas": 9,
+            "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": name},
+        },
     });
     client.create(&Object(autoscaler)).await
 }
@@ -278,14 +286,21 @@ async fn a_rollout_may_name_only_the_tenants_own_deployment_and_services() -> Re
             json!({"strategy": {"canary": {"stableService": last}}}),
             json!({"strategy": {"canary": {"stableService": "a", "canaryService": last}}}),
             json!({"strategy": {"canary": {"pingPong": {"pingService": last}}}}),
-            json!({"strategy": {"canary": {"stableService": "a", "canaryService": "b", "pingPong": ping_pong}}}),
+            json!({
+                "strategy": {
+                    "canary": {"stableService": "a", "canaryService": "b", "pingPong": ping_pong},
+                },
+            }),
         ]
     };
     let rollout = |spec: Value| {
         let metadata = json!({"name": unique("rollout"), "namespace": NS});
-        Object(
-            json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Rollout", "metadata": metadata, "spec": spec}),
-        )
+        Object(json!({
+            "apiVersion": "argoproj.io/v1alpha1",
+            "kind": "Rollout",
+            "metadata": metadata,
+            "spec": spec,
+        }))
     };
     for (who, client) in confined(guarded().await).await? {
         for (own, roots) in specs("own").into_iter().zip(specs("agent")) {
@@ -302,9 +317,12 @@ async fn a_rollout_may_name_only_the_tenants_own_deployment_and_services() -> Re
 
 fn service(name: &str, addresses: &[&str]) -> Object {
     let spec = json!({"ports": [{"port": 80}], "externalIPs": addresses});
-    Object(
-        json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name, "namespace": NS}, "spec": spec}),
-    )
+    Object(json!({
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"name": name, "namespace": NS},
+        "spec": spec,
+    }))
 }
 
 #[tokio::test]
@@ -330,15 +348,24 @@ async fn no_confined_identity_takes_the_traffic_for_an_address_or_for_roots_serv
         json!({"spec": {"hard": {"services.loadbalancers": "4", "services.nodeports": "4"}}});
     cluster.merge("ResourceQuota", NS, "tenant", room).await?;
     let slice = |service: &str| {
-        let metadata = json!({"name": unique("slice"), "namespace": NS, "labels": {"kubernetes.io/service-name": service}});
-        Object(
-            json!({"apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "metadata": metadata, "addressType": "IPv4"}),
-        )
+        let metadata = json!({
+            "name": unique("slice"),
+            "namespace": NS,
+            "labels": {"kubernetes.io/service-name": service},
+        });
+        Object(json!({
+            "apiVersion": "discovery.k8s.io/v1",
+            "kind": "EndpointSlice",
+            "metadata": metadata,
+            "addressType": "IPv4",
+        }))
     };
     let endpoints = |name: &str| {
-        Object(
-            json!({"apiVersion": "v1", "kind": "Endpoints", "metadata": {"name": name, "namespace": NS}}),
-        )
+        Object(json!({
+            "apiVersion": "v1",
+            "kind": "Endpoints",
+            "metadata": {"name": name, "namespace": NS},
+        }))
     };
     for (who, client) in confined(cluster).await? {
         let name = &unique("own");
@@ -545,7 +572,11 @@ async fn ownership_markers_alone_stop_a_tenant_engine_that_was_given_too_much() 
     )?;
 
     let mut copy = cluster.get("ConfigMap", "tools", "unclaimed").await?;
-    copy.0["metadata"] = json!({"name": "copy", "namespace": "tools", "annotations": copy.0["metadata"]["annotations"]});
+    copy.0["metadata"] = json!({
+        "name": "copy",
+        "namespace": "tools",
+        "annotations": copy.0["metadata"]["annotations"],
+    });
     cluster.create(&copy).await?;
     client.merge("ConfigMap", "tools", "copy", touch()).await?;
     Ok(())
@@ -572,7 +603,16 @@ async fn the_tenant_engine_reports_on_roots_applications_but_cannot_redefine_the
         touch(),
         annotate("client.lifecycle.config.k8s.io/deletion", "detach".into()),
         annotate("configmanagement.gke.io/managed", Value::Null),
-        json!({"metadata": {"ownerReferences": [{"apiVersion": "v1", "kind": "Secret", "name": "gone", "uid": "1"}]}}),
+        json!({
+            "metadata": {
+                "ownerReferences": [{
+                    "apiVersion": "v1",
+                    "kind": "Secret",
+                    "name": "gone",
+                    "uid": "1",
+                }],
+            },
+        }),
     ] {
         refused(who, OWNED, patch(change).await)?;
     }
@@ -596,8 +636,8 @@ async fn the_tenant_engine_reports_on_roots_applications_but_cannot_redefine_the
 #[tokio::test]
 async fn rbac_keeps_a_tenant_from_its_own_bounds_and_from_its_neighbours() -> Result<()> {
     let cluster = guarded().await;
-    let open = "{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: open}, spec: \
-     {ingress: [{}]}}";
+    let open = "{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: open}, \
+        spec: {ingress: [{}]}}";
     for (who, client) in confined(cluster).await? {
         refused(who, "cannot patch", client.apply_in(NS, open).await)?;
         refused(

@@ -301,7 +301,10 @@ async fn a_commit_that_crosses_the_boundary_is_refused_before_any_write() -> Res
     let Platform { cluster, repos, .. } = &*platform;
     repos.platform.write(
         "ca.yaml",
-        format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: roots-ca, namespace: {PAYMENTS}}}}}"),
+        format!(
+            "{{apiVersion: v1, kind: ConfigMap, \
+             metadata: {{name: roots-ca, namespace: {PAYMENTS}}}}}"
+        ),
     );
     platform.merge("Give payments a CA").await?;
     let audit = cluster.audit();
@@ -359,7 +362,12 @@ async fn a_tenants_project_admits_no_other_repository_or_namespace() -> Result<(
             "syncPolicy": {"automated": {}},
         });
         let metadata = json!({"name": name, "namespace": TENANT_NAMESPACE});
-        let app = json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Application", "metadata": metadata, "spec": spec});
+        let app = json!({
+            "apiVersion": "argoproj.io/v1alpha1",
+            "kind": "Application",
+            "metadata": metadata,
+            "spec": spec,
+        });
         cluster.create(&Object(app)).await?;
         cluster
             .wait_for(
@@ -391,7 +399,8 @@ async fn a_team_approves_its_own_deletions_and_its_data_outlives_its_app_and_its
     let tenant = |apps: &str| {
         format!(
             "{{apiVersion: tandem.gitops/v1alpha1, kind: Tenant, metadata: {{name: ledger}},
-              spec: {{namespaces: [ledger], repos: ['{}'], apps: [{apps}], members: [{{group: clerks, role: edit}}]}}}}",
+              spec: {{namespaces: [ledger], repos: ['{}'], apps: [{apps}], \
+                  members: [{{group: clerks, role: edit}}]}}}}",
             team.url()
         )
     };
@@ -612,9 +621,11 @@ async fn selectors_pick_this_clusters_objects_and_copy_them_to_each_tenant() -> 
     let platform = platform().await;
     platform.repos.platform.write(
         "selected.yaml",
-        "{apiVersion: clusterregistry.k8s.io/v1alpha1, kind: Cluster, metadata: {name: east, labels: {env: prod}}}
+        "{apiVersion: clusterregistry.k8s.io/v1alpha1, kind: Cluster, \
+         metadata: {name: east, labels: {env: prod}}}
 ---
-{apiVersion: configmanagement.gke.io/v1, kind: ClusterSelector, metadata: {name: prod}, spec: {selector: {matchLabels: {env: prod}}}}
+{apiVersion: configmanagement.gke.io/v1, kind: ClusterSelector, metadata: {name: prod}, \
+    spec: {selector: {matchLabels: {env: prod}}}}
 ---
 apiVersion: configmanagement.gke.io/v1
 kind: NamespaceSelector
@@ -625,9 +636,11 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   name: everywhere
-  annotations: {configmanagement.gke.io/cluster-selector: prod, configmanagement.gke.io/namespace-selector: tenants}
+  annotations: {configmanagement.gke.io/cluster-selector: prod, \
+      configmanagement.gke.io/namespace-selector: tenants}
 ---
-{apiVersion: v1, kind: Namespace, metadata: {name: west-only, annotations: {configsync.gke.io/cluster-name-selector: west}}}
+{apiVersion: v1, kind: Namespace, metadata: {name: west-only, \
+    annotations: {configsync.gke.io/cluster-name-selector: west}}}
 ---
 {apiVersion: v1, kind: ConfigMap, metadata: {name: inside, namespace: west-only}}
 ",

@@ -421,7 +421,9 @@ async fn a_shared_client_certificate_is_not_shown_where_the_project_may_not_read
     let mut fixture = Fixture::new();
     let index = Mock::start();
     let (other, identity) = GitServer::start_mutual_tls();
-    let entries = json!({"entries": {"db": [{"version": "1.0.0", "urls": [format!("{}/db.tgz", other.url())]}]}});
+    let entries = json!({
+        "entries": {"db": [{"version": "1.0.0", "urls": [format!("{}/db.tgz", other.url())]}]},
+    });
     index.answer(move |_| Reply::json(&entries));
     for is_shared in [false, true] {
         let identity = format!("{}{}", identity.certificate, identity.key);

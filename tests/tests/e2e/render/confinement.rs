@@ -32,7 +32,12 @@ async fn a_program_has_no_network() {
         code::RENDER_FAILED,
         "it has no network",
     );
-    let plugin = json!({"apiVersion": "builtin", "kind": "PatchTransformer", "metadata": {"name": "p"}, "path": server.url("/p.yaml")});
+    let plugin = json!({
+        "apiVersion": "builtin",
+        "kind": "PatchTransformer",
+        "metadata": {"name": "p"},
+        "path": server.url("/p.yaml"),
+    });
     fixture
         .write("overlay/kustomization.yaml", "transformers: [p.yaml]")
         .write("overlay/p.yaml", plugin.to_string());
@@ -113,7 +118,11 @@ async fn a_kustomization_runs_no_plugin() {
 async fn a_kustomization_cannot_bring_helm_a_plugin() {
     let fixture = Fixture::new();
     let plugin = json!({
-        "apiVersion": "v1", "type": "postrenderer/v1", "name": "own", "version": "1.0.0", "runtime": "subprocess",
+        "apiVersion": "v1",
+        "type": "postrenderer/v1",
+        "name": "own",
+        "version": "1.0.0",
+        "runtime": "subprocess",
         "runtimeConfig": {"platformCommand": [{"command": "/no-such-program"}]},
     });
     let chart = json!({"name": "own", "releaseName": "--post-renderer=own"});
@@ -124,7 +133,10 @@ async fn a_kustomization_cannot_bring_helm_a_plugin() {
         "app/charts/own/home/.data/plugins/own/plugin.yaml",
         plugin.to_string(),
     );
-    let kustomization = json!({"helmGlobals": {"configHome": "repository/app/charts/own/home"}, "helmCharts": [chart]});
+    let kustomization = json!({
+        "helmGlobals": {"configHome": "repository/app/charts/own/home"},
+        "helmCharts": [chart],
+    });
     fixture.write("app/kustomization.yaml", kustomization.to_string());
     match has_landlock() {
         true => refused(
@@ -142,8 +154,8 @@ async fn a_kustomization_cannot_bring_helm_a_plugin() {
 
 #[tokio::test]
 async fn time_memory_and_output_are_limited() {
-    let memory_hungry = "{{ $all := list }}{{ range until 99 }}{{ $all = append $all (repeat 8000000 \"x\") }}{{ end \
-     }}";
+    let memory_hungry = "{{ $all := list }}{{ range until 99 }}{{ $all = append $all (repeat \
+        8000000 \"x\") }}{{ end }}";
     let long = "{{ range until 33 }}\n---\n#{{ repeat 1048576 \"x\" }}{{ end }}";
     let cases = [
         (
@@ -270,7 +282,12 @@ async fn no_error_from_a_program_shows_a_secret() {
                 .await,
         );
     }
-    let options = json!({"helm": {"values": "db: {password: marker-1}", "parameters": [{"name": "token", "value": "marker-2"}]}});
+    let options = json!({
+        "helm": {
+            "values": "db: {password: marker-1}",
+            "parameters": [{"name": "token", "value": "marker-2"}],
+        },
+    });
     let templates = [
         "{{ fail .Values.token }}",
         "a: {{ printf \"{{%s}}\" .Values.token }}",

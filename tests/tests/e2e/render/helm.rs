@@ -40,7 +40,11 @@ async fn defaults_yield_to_files_then_inline_values_then_parameters() {
     });
     let mut expected = json!({
         "a": "default", "b": "first", "c": "second", "d": "inline", "e": "a,b", "x": "default",
-        "number": 7, "text": "7", "list": ["a", "b"], "image": {"tag": "v-01234567"}, "script": "echo a,b\n",
+        "number": 7,
+        "text": "7",
+        "list": ["a", "b"],
+        "image": {"tag": "v-01234567"},
+        "script": "echo a,b\n",
     });
     assert_eq!(values(&fixture, helm.clone()).await, expected);
     helm["valuesObject"] = json!({"a": "no", "x": null});
@@ -136,8 +140,8 @@ async fn override_files_are_merged_over_the_applications_options() {
 #[tokio::test]
 async fn the_release_and_its_capabilities_come_from_the_destination_unless_set() {
     let fixture = Fixture::new();
-    let seen = "data: {kube: {{ .Capabilities.KubeVersion.Version }}, has: '{{ .Capabilities.APIVersions.Has \
-     \"a/v1/B\" }}'}";
+    let seen = "data: {kube: {{ .Capabilities.KubeVersion.Version }}, \
+        has: '{{ .Capabilities.APIVersions.Has \"a/v1/B\" }}'}";
     fixture
         .chart("app", "kubeVersion: '>=1.30.0'")
         .write("app/templates/seen.yaml", config_map("seen") + seen);
@@ -313,8 +317,8 @@ async fn charts_beside_this_one_are_built_in_with_their_own_rules() {
 #[tokio::test]
 async fn an_override_file_is_read_in_any_case_as_image_updater_writes_it() {
     let fixture = Fixture::new();
-    let written = "helm:\n  parameters:\n  - name: image.Tag\n    value: '7'\n    forcestring: true\n  \
-     valuefiles:\n";
+    let written = "helm:\n  parameters:\n  - name: image.Tag\n    value: '7'\n    forcestring: \
+        true\n  valuefiles:\n";
     fixture
         .chart("app", "")
         .write("app/a.yaml", "a: 1")

@@ -21,7 +21,8 @@ spec:
   template:
     metadata: {labels: {app: api}}
     spec:
-      containers: [{name: a, image: 'registry:5000/api:1'}, {name: b, image: proxy}, {name: c, image: logs}]
+      containers: [{name: a, image: 'registry:5000/api:1'}, {name: b, image: proxy}, \
+          {name: c, image: logs}]
 ";
 
 fn overlay() -> Fixture {
@@ -42,7 +43,8 @@ async fn every_kind_of_reference_in_a_kustomization_is_followed() {
     let kustomization = "\
 resources: [../linked, own.yaml]
 components: [../parts/extra]
-patches: [{path: patch.yaml}, {patch: '- {op: add, path: /spec/paused, value: true}', target: {name: api}}]
+patches: [{path: patch.yaml}, {patch: '- {op: add, path: /spec/paused, value: true}', \
+    target: {name: api}}]
 transformers: [plugin.yaml]
 configMapGenerator: [{name: generated, files: [key=data/a.txt, data/b.txt], envs: [c.env]}]
 generatorOptions: {disableNameSuffixHash: true}
@@ -94,12 +96,19 @@ async fn an_applications_options_change_the_kustomization() {
     fixture.write("extra/e.yaml", config_map("extra"));
     let options = json!({"kustomize": {
         "namePrefix": "a-", "nameSuffix": "-z", "namespace": "other",
-        "images": ["registry:5000/api:$ARGOCD_APP_REVISION_SHORT", "proxy=envoy@sha256:abc", "logs=*:1.10"],
+        "images": [
+            "registry:5000/api:$ARGOCD_APP_REVISION_SHORT",
+            "proxy=envoy@sha256:abc",
+            "logs=*:1.10",
+        ],
         "replicas": [{"name": "api", "count": "3"}],
         "commonLabels": {"of": "${ARGOCD_APP_NAME}"},
         "commonAnnotations": {"team": "b", "where": "$ARGOCD_APP_NAMESPACE $$5"},
         "commonAnnotationsEnvsubst": true, "forceCommonAnnotations": true,
-        "patches": [{"target": {"kind": "Deployment"}, "patch": "- {op: add, path: /spec/paused, value: true}"}],
+        "patches": [{
+            "target": {"kind": "Deployment"},
+            "patch": "- {op: add, path: /spec/paused, value: true}",
+        }],
         "components": ["../extra", "../absent"], "ignoreMissingComponents": true,
     }});
     let outcome = fixture.app("prod", options).await;
@@ -137,7 +146,11 @@ async fn an_applications_options_change_the_kustomization() {
 async fn labels_can_be_kept_out_of_selectors_and_templates() {
     let fixture = overlay();
     for templates in [false, true] {
-        let options = json!({"commonLabels": {"of": "on"}, "labelWithoutSelector": true, "labelIncludeTemplates": templates});
+        let options = json!({
+            "commonLabels": {"of": "on"},
+            "labelWithoutSelector": true,
+            "labelIncludeTemplates": templates,
+        });
         let api = object(
             &fixture.app("prod", json!({"kustomize": options})).await,
             "api",

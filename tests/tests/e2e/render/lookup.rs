@@ -30,7 +30,11 @@ impl Lookups for OneOfEach {
             let mut asked = self.asked.lock().unwrap();
             asked.retain(|earlier| earlier != query);
             asked.push(query.clone());
-            let mut object = json!({"apiVersion": query.api_version, "kind": query.kind, "metadata": {"name": "db"}});
+            let mut object = json!({
+                "apiVersion": query.api_version,
+                "kind": query.kind,
+                "metadata": {"name": "db"},
+            });
             json_patch::merge(&mut object, &self.fields);
             Ok(match &*query.name {
                 "db" => LookupResult::Object(Object(object)),
@@ -85,7 +89,14 @@ async fn lookup_answers_in_templates_values_and_packed_subcharts() {
         serde_json::from_str::<Value>(data["whole"].take().as_str().unwrap()).unwrap()["spec"],
         spec
     );
-    let expected = json!({"whole": null, "integer": "true", "absent": "yes", "listed": "db", "value": "Service", "verbatim": text});
+    let expected = json!({
+        "whole": null,
+        "integer": "true",
+        "absent": "yes",
+        "listed": "db",
+        "value": "Service",
+        "verbatim": text,
+    });
     assert_eq!(
         (data, &object(&outcome, "packed")["data"]["kind"]),
         (expected, &json!("Service"))

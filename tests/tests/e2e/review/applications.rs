@@ -205,8 +205,8 @@ async fn sync_options_that_do_less_than_they_seem_to_are_pointed_out() {
 
 #[tokio::test]
 async fn diff_shows_the_hooks_that_run_again_and_what_the_controller_would_not_delete() {
-    let spec = "spec: {group: example.com, scope: Namespaced, names: {kind: Widget, plural: widgets}, \
-     versions: [{name: v1}]}";
+    let spec = "spec: {group: example.com, scope: Namespaced, \
+        names: {kind: Widget, plural: widgets}, versions: [{name: v1}]}";
     let crd = object(
         "apiextensions.k8s.io/v1",
         "CustomResourceDefinition",
@@ -317,8 +317,8 @@ async fn what_holds_data_or_other_objects_is_not_shown_as_pruned() {
         )
     };
     let allowed = "annotations: {tandem.gitops/deletion: allowed}";
-    let spec = "spec: {group: example.com, scope: Namespaced, names: {kind: Widget, plural: widgets}, \
-     versions: [{name: v1}]}";
+    let spec = "spec: {group: example.com, scope: Namespaced, \
+        names: {kind: Widget, plural: widgets}, versions: [{name: v1}]}";
     let crd = object(
         "apiextensions.k8s.io/v1",
         "CustomResourceDefinition",

@@ -59,8 +59,8 @@ pub async fn tenant_engine(checkout: &Repo, arguments: &str) -> Output {
 /// A Tenant with a quota and one namespace of its own name. `more` are lines of its `spec`.
 pub fn tenant(name: &str, more: &str) -> String {
     format!(
-        "apiVersion: tandem.gitops/v1alpha1\nkind: Tenant\nmetadata: {{name: {name}}}\nspec:\n  namespaces: [{name}]\n  \
-         quota: {{requests.cpu: 2}}\n  {more}\n"
+        "apiVersion: tandem.gitops/v1alpha1\nkind: Tenant\nmetadata: {{name: {name}}}\n\
+         spec:\n  namespaces: [{name}]\n  quota: {{requests.cpu: 2}}\n  {more}\n"
     )
 }
 

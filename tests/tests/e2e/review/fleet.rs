@@ -77,10 +77,11 @@ impl Hub {
              {{addons: 'yes'}}}}}}}}, {{git: {{repoURL: '{url}', revision: HEAD, files: [{{path: \
              'components/*.json'}}]}}}}]}}}}]"
         );
-        let template = "template: {metadata: {name: '{{component}}-{{name}}', labels: {site: '{{name}}'}}, spec: \
-         {project: addons, source: {repoURL: '@', path: chart, helm: {parameters: [{name: \
-         cluster, value: '{{name}}'}]}}, destination: {server: '{{server}}', namespace: addons}, \
-         syncPolicy: {automated: {prune: true}}}}";
+        let template = "template: {metadata: {name: '{{component}}-{{name}}', \
+            labels: {site: '{{name}}'}}, spec: {project: addons, \
+            source: {repoURL: '@', path: chart, helm: {parameters: [{name: cluster, \
+            value: '{{name}}'}]}}, destination: {server: '{{server}}', namespace: addons}, \
+            syncPolicy: {automated: {prune: true}}}}";
         let set = format!("{generators}, {}, {more}", template.replace('@', &url));
         let project =
             format!("sourceRepos: ['{url}'], destinations: [{{server: '*', namespace: addons}}]");

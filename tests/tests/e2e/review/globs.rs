@@ -7,9 +7,9 @@ use tandem_tests::git::GitServer;
 
 use crate::review::fixture::{argo, tenant_engine};
 
-const FILES: &str = "config.json cfg/config.json cfg/a/config.json cfg/a/b/config.json cfg/.hidden/config.json \
- cfg/1/config.json cfg/é/config.json cfg/[a]/config.json cfg/{a}/config.json cfg/a/Config.json \
- cfgs/other.json";
+const FILES: &str = "config.json cfg/config.json cfg/a/config.json cfg/a/b/config.json \
+    cfg/.hidden/config.json cfg/1/config.json cfg/é/config.json cfg/[a]/config.json \
+    cfg/{a}/config.json cfg/a/Config.json cfgs/other.json";
 const PATTERNS: &str = r"cfg/**/config.json **/config.json cfg/** cfg/*/config.json cfg/**.json *.json cfg cfg/ cf . cfg/*/b
     ./cfg//a cfg/?/config.json cfg/??/* cfg/[a] cfg/[a]/* cfg/[!a]/* cfg/[^a]/* cfg/[0-9a-]/* cfg/[[:digit:]]/* cfg/[][]a*
     cfg/\[a]/* cfg/\{a}/* cfg[/]a/* cfg/a/C*";

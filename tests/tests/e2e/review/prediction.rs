@@ -76,8 +76,8 @@ fn stored(writes: Vec<Request>, home: &str) -> BTreeSet<String> {
 async fn diff_predicts_exactly_the_writes_of_the_following_sync() -> Result<()> {
     let cluster = Sandbox::shared().await;
     let root = Root::start(cluster).await?;
-    let detached = "name: detached, namespace: $NS, annotations: {client.lifecycle.config.k8s.io/deletion: \
-     detach}";
+    let detached = "name: detached, namespace: $NS, \
+        annotations: {client.lifecycle.config.k8s.io/deletion: detach}";
     let files = [
         ("same.yaml", map("same", "$NS", "a")),
         ("changed.yaml", map("changed", "$NS", "a")),

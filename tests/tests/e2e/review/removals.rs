@@ -20,7 +20,13 @@ const SEEDS: u64 = 4;
 fn random_commit(seed: u64, shared: &str, keep: (&str, &str)) -> (Vec<Object>, Vec<Object>) {
     let mut rng = Rng::with_seed(seed);
     let own = unique("own");
-    let named = |api_version: &str, kind: &str, name: &str| json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}});
+    let named = |api_version: &str, kind: &str, name: &str| {
+        json!({
+            "apiVersion": api_version,
+            "kind": kind,
+            "metadata": {"name": name},
+        })
+    };
     let mut all = vec![named("v1", "Namespace", &own)];
     for index in 0..rng.usize(8..30) {
         let name = format!("object-{index}");

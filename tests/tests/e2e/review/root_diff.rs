@@ -73,8 +73,8 @@ async fn each_cluster_gets_its_own_changes_and_shared_ones_are_shown_once() {
 
 #[tokio::test]
 async fn offboarding_holds_the_namespace_and_its_policies_but_withdraws_the_permissions() {
-    let kept = "name: kept, namespace: default, annotations: {client.lifecycle.config.k8s.io/deletion: \
-     detach}";
+    let kept = "name: kept, namespace: default, \
+        annotations: {client.lifecycle.config.k8s.io/deletion: detach}";
     let others: String = (0..60)
         .map(|index| map(&format!("map-{index}"), "a"))
         .collect();

@@ -11,8 +11,8 @@ use tandem_tests::{
 
 use crate::root::manifests::*;
 
-const DELETABLE_NAMESPACE: &str = "{apiVersion: v1, kind: Namespace, metadata: {name: $NS, annotations: {tandem.gitops/deletion: \
- allowed}}}";
+const DELETABLE_NAMESPACE: &str = "{apiVersion: v1, kind: Namespace, \
+    metadata: {name: $NS, annotations: {tandem.gitops/deletion: allowed}}}";
 
 fn approval(sync: &Object) -> &str {
     sync.text("/status/heldDeletions/approval")
@@ -39,8 +39,8 @@ async fn a_namespace_and_its_contents_are_held_and_enforced_across_a_restart_unt
     let cluster = root.cluster;
     let ns = root.ns.clone();
     let outside = |name, value| config_map(name, value).replace("$NS", &root.home);
-    let reader = "{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: reader, namespace: \
-     $NS}}";
+    let reader = "{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, \
+        metadata: {name: reader, namespace: $NS}}";
     root.sync(&[
         ("p.yaml", DENY_ALL),
         ("r.yaml", reader),
@@ -181,7 +181,8 @@ async fn the_engines_own_objects_and_a_namespace_in_use_are_never_deleted() -> R
     let cluster = root.cluster;
     let home = &root.home;
     let protected = format!(
-        "{{apiVersion: v1, kind: Namespace, metadata: {{name: {home}, annotations: {{tandem.gitops/deletion: allowed}}}}}}
+        "{{apiVersion: v1, kind: Namespace, metadata: {{name: {home}, \
+         annotations: {{tandem.gitops/deletion: allowed}}}}}}
 ---
 {{apiVersion: v1, kind: ServiceAccount, metadata: {{name: engine-root, namespace: {home}}}}}
 ---
@@ -421,7 +422,11 @@ async fn a_cascading_root_sync_leaves_the_namespace_of_a_claim() -> Result<()> {
         ),
     ])
     .await?;
-    let policy = json!({"metadata": {"annotations": {"configsync.gke.io/deletion-propagation-policy": "Foreground"}}});
+    let policy = json!({
+        "metadata": {
+            "annotations": {"configsync.gke.io/deletion-propagation-policy": "Foreground"},
+        },
+    });
     root.cluster
         .merge("RootSync", &root.home, &root.name, policy)
         .await?;
@@ -507,8 +512,8 @@ async fn an_adopted_application_loses_its_cascade_when_git_drops_that() -> Resul
 #[tokio::test]
 async fn an_object_is_recreated_under_a_full_quota_only_if_the_new_one_fits() -> Result<()> {
     let root = Root::start(Sandbox::shared().await).await?;
-    let quota = "{apiVersion: v1, kind: ResourceQuota, metadata: {name: q, namespace: $NS}, spec: {hard: \
-     {requests.storage: 1Gi}}}";
+    let quota = "{apiVersion: v1, kind: ResourceQuota, metadata: {name: q, namespace: $NS}, \
+        spec: {hard: {requests.storage: 1Gi}}}";
     let opt_in = "tandem.gitops/recreate: enabled, tandem.gitops/deletion: allowed";
     root.cluster
         .apply(&root.fill(&claim("ReadWriteOnce", "1Gi", "")))
@@ -649,11 +654,13 @@ async fn a_cascading_root_sync_leaves_the_engines_that_its_deletion_needs() -> R
         )
     };
     let team = format!(
-        "{{apiVersion: argoproj.io/v1alpha1, kind: AppProject, metadata: {{name: team, namespace: $NS}}, spec: {{}}}}
+        "{{apiVersion: argoproj.io/v1alpha1, kind: AppProject, \
+         metadata: {{name: team, namespace: $NS}}, spec: {{}}}}
 ---
 {{apiVersion: argoproj.io/v1alpha1, kind: Application, spec: {{project: team, destination: {{}}}},
   metadata: {{name: web, namespace: $NS, finalizers: [{CASCADE}],
-    annotations: {{config.kubernetes.io/depends-on: argoproj.io/namespaces/$NS/AppProject/team}}}}}}"
+    annotations: {{config.kubernetes.io/depends-on: \
+        argoproj.io/namespaces/$NS/AppProject/team}}}}}}"
     );
     root.sync(&[
         (
@@ -663,7 +670,11 @@ async fn a_cascading_root_sync_leaves_the_engines_that_its_deletion_needs() -> R
         ("team.yaml", &team),
     ])
     .await?;
-    let policy = json!({"metadata": {"annotations": {"configsync.gke.io/deletion-propagation-policy": "Foreground"}}});
+    let policy = json!({
+        "metadata": {
+            "annotations": {"configsync.gke.io/deletion-propagation-policy": "Foreground"},
+        },
+    });
     cluster.merge("RootSync", home, &root.name, policy).await?;
     cluster.delete("RootSync", home, &root.name).await?;
     root.mentions("waiting", "engine-tenant").await?;

@@ -168,7 +168,13 @@ spec:
         false
     );
 
-    let add = |path: &str, value: Value| json!({"op": "add", "path": format!("/spec/template/spec{path}"), "value": value});
+    let add = |path: &str, value: Value| {
+        json!({
+            "op": "add",
+            "path": format!("/spec/template/spec{path}"),
+            "value": value,
+        })
+    };
     let env = add(
         "/containers/0/env",
         json!([{"name": "DEBUG", "value": "1"}]),
@@ -200,7 +206,13 @@ async fn kubectl_loses_its_labels_and_a_controller_keeps_them_at_no_cost() -> Re
     let cluster = root.cluster;
     let ns = &root.ns;
     let audit = root.cluster.audit();
-    let notes = json!({"metadata": {"labels": {"x": "1"}, "annotations": {"x": "1"}, "finalizers": ["example.com/x"]}});
+    let notes = json!({
+        "metadata": {
+            "labels": {"x": "1"},
+            "annotations": {"x": "1"},
+            "finalizers": ["example.com/x"],
+        },
+    });
     cluster
         .manager("operator")
         .merge("ConfigMap", ns, "a", notes.clone())

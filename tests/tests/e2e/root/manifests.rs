@@ -10,7 +10,8 @@ metadata: {name: deny-all, namespace: $NS}
 spec: {podSelector: {}, policyTypes: [Ingress]}
 ";
 
-pub const WIDGET: &str = "{apiVersion: $NS.example.com/v1, kind: Widget, metadata: {name: one, namespace: $NS}, size: 1}";
+pub const WIDGET: &str = "{apiVersion: $NS.example.com/v1, kind: Widget, \
+    metadata: {name: one, namespace: $NS}, size: 1}";
 
 pub const WIDGETS: &str = "
 apiVersion: apiextensions.k8s.io/v1
@@ -33,15 +34,17 @@ pub fn config_map(name: &str, value: &str) -> String {
 
 pub fn annotated(name: &str, value: &str, annotations: &str) -> String {
     format!(
-        "---\napiVersion: v1\nkind: ConfigMap\nmetadata: {{name: {name}, namespace: $NS, annotations: {{{annotations}}}}}\n\
+        "---\napiVersion: v1\nkind: ConfigMap\n\
+         metadata: {{name: {name}, namespace: $NS, annotations: {{{annotations}}}}}\n\
          data: {{key: '{value}'}}\n"
     )
 }
 
 pub fn claim(mode: &str, size: &str, annotations: &str) -> String {
     format!(
-        "---\n{{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {{name: data, namespace: $NS, annotations: \
-         {{{annotations}}}}}, spec: {{accessModes: [{mode}], resources: {{requests: {{storage: {size}}}}}}}}}\n"
+        "---\n{{apiVersion: v1, kind: PersistentVolumeClaim, \
+         metadata: {{name: data, namespace: $NS, annotations: {{{annotations}}}}}, \
+         spec: {{accessModes: [{mode}], resources: {{requests: {{storage: {size}}}}}}}}}\n"
     )
 }
 
@@ -65,7 +68,8 @@ spec:
     metadata: {{labels: {{app: web}}}}
     spec:
       containers:
-      - {{name: web, image: '{image}', ports: [{{containerPort: 80}}], resources: {{limits: {{cpu: 1000m}}}}}}
+      - {{name: web, image: '{image}', ports: [{{containerPort: 80}}], \
+          resources: {{limits: {{cpu: 1000m}}}}}}
 "
     )
 }

@@ -15,10 +15,20 @@ async fn adoption_keeps_what_an_object_had_except_on_a_policy_kind() -> Result<(
     let metadata = |name: &str| json!({"name": name, "namespace": ns, "labels": {"old": "1"}});
     let data = json!({"key": "hand", "old": "1", "shared": "1"});
     let before = hand
-        .create(&Object(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata("a"), "data": data})))
+        .create(&Object(json!({
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": metadata("a"),
+            "data": data,
+        })))
         .await?;
     let spec = json!({"podSelector": {}, "ingress": [{}]});
-    let policy = json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata("deny-all"), "spec": spec});
+    let policy = json!({
+        "apiVersion": "networking.k8s.io/v1",
+        "kind": "NetworkPolicy",
+        "metadata": metadata("deny-all"),
+        "spec": spec,
+    });
     hand.create(&Object(policy)).await?;
 
     root.sync(&[
@@ -200,8 +210,8 @@ async fn a_neighbours_unreadable_inventory_does_not_hold_up_the_end_of_permissio
             .select("Secret", &root.home, "tandem.gitops/inventory")
             .await
     };
-    let role = "{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: rights, namespace: \
-     $NS}}";
+    let role = "{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, \
+        metadata: {name: rights, namespace: $NS}}";
     root.sync(&[
         ("c.yaml", &claim("ReadWriteOnce", "1Gi", "")),
         ("r.yaml", role),
@@ -344,7 +354,11 @@ async fn deleting_a_root_sync_orphans_unless_it_cascades_and_then_keeps_data() -
 
     root.declare(&root.name, &root.repo).await?;
     root.synced(&root.repo.head()).await?;
-    let foreground = json!({"metadata": {"annotations": {"configsync.gke.io/deletion-propagation-policy": "Foreground"}}});
+    let foreground = json!({
+        "metadata": {
+            "annotations": {"configsync.gke.io/deletion-propagation-policy": "Foreground"},
+        },
+    });
     cluster
         .merge("RootSync", &root.home, &root.name, foreground)
         .await?;

@@ -73,7 +73,8 @@ webhooks:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {{name: $NS, labels: {{seconds: '{seconds}'}}}}
-aggregationRule: {{clusterRoleSelectors: [{{matchLabels: {{rbac.authorization.k8s.io/aggregate-to-view: 'true'}}}}]}}
+aggregationRule: {{clusterRoleSelectors: [{{matchLabels: \
+    {{rbac.authorization.k8s.io/aggregate-to-view: 'true'}}}}]}}
 rules: []"
         )
     };

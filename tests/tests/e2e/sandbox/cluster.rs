@@ -64,7 +64,8 @@ spec:
   group: {group}
   scope: Cluster
   names: {{kind: Widget, plural: widgets}}
-  versions: [{{name: v1, served: true, storage: true, schema: {{openAPIV3Schema: {{type: object}}}}}}]
+  versions: [{{name: v1, served: true, storage: true, \
+      schema: {{openAPIV3Schema: {{type: object}}}}}}]
 ---
 {{apiVersion: {group}/v1, kind: Widget, metadata: {{name: one}}}}"
     );

@@ -23,10 +23,18 @@ async fn a_webhook_comes_after_its_backend_keeps_its_ca_bundle_and_is_deleted_fi
     let registration = |seconds: u8| {
         // It has no rules, so the API server never calls it.
         let webhook = json!({
-            "name": "pods.example.com", "sideEffects": "None", "admissionReviewVersions": ["v1"], "timeoutSeconds": seconds,
+            "name": "pods.example.com",
+            "sideEffects": "None",
+            "admissionReviewVersions": ["v1"],
+            "timeoutSeconds": seconds,
             "clientConfig": {"service": {"namespace": t.namespace, "name": "checker"}},
         });
-        json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": WEBHOOK, "metadata": {"name": name}, "webhooks": [webhook]})
+        json!({
+            "apiVersion": "admissionregistration.k8s.io/v1",
+            "kind": WEBHOOK,
+            "metadata": {"name": name},
+            "webhooks": [webhook],
+        })
     };
     let backend = deployment("checker", "hang");
     let commit = t.push("webhook", &[registration(5), backend.clone()]);

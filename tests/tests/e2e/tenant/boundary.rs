@@ -114,17 +114,29 @@ async fn one_refused_object_stops_the_whole_sync_before_any_write() -> Result<()
         ),
         (
             "role",
-            json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": "a"}}),
+            json!({
+                "apiVersion": "rbac.authorization.k8s.io/v1",
+                "kind": "ClusterRole",
+                "metadata": {"name": "a"},
+            }),
             "ClusterRole is not permitted",
         ),
         (
             "crd",
-            json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "a"}}),
+            json!({
+                "apiVersion": "apiextensions.k8s.io/v1",
+                "kind": "CustomResourceDefinition",
+                "metadata": {"name": "a"},
+            }),
             "CustomResourceDefinition is not permitted",
         ),
         (
             "sync",
-            json!({"apiVersion": "configsync.gke.io/v1beta1", "kind": "RootSync", "metadata": {"name": "a"}}),
+            json!({
+                "apiVersion": "configsync.gke.io/v1beta1",
+                "kind": "RootSync",
+                "metadata": {"name": "a"},
+            }),
             "RootSync is not permitted",
         ),
     ];
@@ -283,7 +295,12 @@ async fn the_first_application_keeps_an_object_until_a_commit_moves_it() -> Resu
         json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
     let metadata =
         json!({"name": "data", "annotations": {"argocd.argoproj.io/ignore-healthcheck": "true"}});
-    let claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec});
+    let claim = json!({
+        "apiVersion": "v1",
+        "kind": "PersistentVolumeClaim",
+        "metadata": metadata,
+        "spec": spec,
+    });
     t.stage("second", &[config_map("b", "1"), claim.clone()]);
     let commit = t.push("first", &[config_map("a", "1"), claim.clone()]);
     t.app("first", json!({})).await?;
@@ -364,10 +381,21 @@ async fn a_forged_operation_or_status_passes_the_same_admission() -> Result<()> 
     );
 
     t.engine.kill();
-    let as_hook = json!({"kind": "ConfigMap", "namespace": t.namespace, "name": "a", "hookType": "Sync", "syncPhase": "Sync", "hookPhase": "Running"});
+    let as_hook = json!({
+        "kind": "ConfigMap",
+        "namespace": t.namespace,
+        "name": "a",
+        "hookType": "Sync",
+        "syncPhase": "Sync",
+        "hookPhase": "Running",
+    });
     let state = json!({
-        "phase": "Running", "message": "", "failure": null, "operation": {"sync": {"source": null}, "initiatedBy": null},
-        "step": {"stage": "Sync", "wave": 0}, "syncResult": {"source": source, "revision": foreign, "resources": [as_hook]},
+        "phase": "Running",
+        "message": "",
+        "failure": null,
+        "operation": {"sync": {"source": null}, "initiatedBy": null},
+        "step": {"stage": "Sync", "wave": 0},
+        "syncResult": {"source": source, "revision": foreign, "resources": [as_hook]},
     });
     let audit = t.cluster.audit();
     let uid = t.get("ConfigMap", "a").await?.uid().to_owned();
@@ -485,7 +513,10 @@ async fn a_status_that_says_the_checks_are_done_does_not_get_past_a_claim() -> R
     let mut app = t.application("web", json!({"syncPolicy": null}));
     app.0["operation"] = json!({"sync": {}});
     app.0["status"]["operationState"] = json!({
-        "phase": "Running", "operation": {"sync": {}}, "startedAt": "2026-01-02T03:04:05Z", "step": {"stage": "Sync", "wave": 0},
+        "phase": "Running",
+        "operation": {"sync": {}},
+        "startedAt": "2026-01-02T03:04:05Z",
+        "step": {"stage": "Sync", "wave": 0},
     });
     t.cluster.apply_object(&app).await?;
     t.engine.restart().await?;

@@ -13,7 +13,12 @@ use crate::tenant::writes;
 async fn self_heal_undoes_changes_deletions_and_additions_without_a_sync() -> Result<()> {
     let t = Tenant::start_with(&["--poll", "1h"]).await?;
     let spec = json!({"schedule": "0 0 1 1 *", "jobTemplate": {"spec": job("", "1")["spec"]}});
-    let cron = json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "nightly"}, "spec": spec});
+    let cron = json!({
+        "apiVersion": "batch/v1",
+        "kind": "CronJob",
+        "metadata": {"name": "nightly"},
+        "spec": spec,
+    });
     let commit = t.push(
         "web",
         &[
@@ -157,7 +162,11 @@ async fn ignored_fields_and_autoscaled_replicas_survive_a_sync() -> Result<()> {
     );
     let ignored = json!([
         {"group": "apps", "kind": "Deploy*", "name": "api", "jsonPointers": ["/spec/replicas"]},
-        {"kind": "ConfigMap", "jqPathExpressions": [".data[\"by.path\"]"], "managedFieldsManagers": ["k9s"]},
+        {
+            "kind": "ConfigMap",
+            "jqPathExpressions": [".data[\"by.path\"]"],
+            "managedFieldsManagers": ["k9s"],
+        },
     ]);
     t.app("web", json!({"ignoreDifferences": ignored})).await?;
     t.wait_synced("web", &commit).await?;
@@ -190,8 +199,14 @@ async fn ignored_fields_and_autoscaled_replicas_survive_a_sync() -> Result<()> {
 
     let hpa = json!({
         "apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler",
-        "metadata": {"name": "auto", "annotations": {"argocd.argoproj.io/ignore-healthcheck": "true"}},
-        "spec": {"maxReplicas": 9, "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "auto"}},
+        "metadata": {
+            "name": "auto",
+            "annotations": {"argocd.argoproj.io/ignore-healthcheck": "true"},
+        },
+        "spec": {
+            "maxReplicas": 9,
+            "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "auto"},
+        },
     });
     let commit = t.push(
         "web",

@@ -17,13 +17,20 @@ use crate::tenant::{
 };
 
 pub fn definition(group: &str, scope: &str) -> Object {
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let schema = json!({
+        "openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true},
+    });
     let versions = json!([{"name": "v1", "served": true, "storage": true, "schema": schema}]);
     Object(json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
         "metadata": {"name": format!("widgets.{group}")},
-        "spec": {"group": group, "scope": scope, "names": {"kind": "Widget", "plural": "widgets"}, "versions": versions},
+        "spec": {
+            "group": group,
+            "scope": scope,
+            "names": {"kind": "Widget", "plural": "widgets"},
+            "versions": versions,
+        },
     }))
 }
 
@@ -48,7 +55,12 @@ pub async fn widgets(t: &Tenant) -> Result<String> {
 }
 
 pub fn widget(group: &str, name: &str) -> Value {
-    json!({"apiVersion": format!("{group}/v1"), "kind": "Widget", "metadata": {"name": name}, "spec": {"size": 1}})
+    json!({
+        "apiVersion": format!("{group}/v1"),
+        "kind": "Widget",
+        "metadata": {"name": name},
+        "spec": {"size": 1},
+    })
 }
 
 #[tokio::test]
@@ -58,7 +70,12 @@ async fn a_bad_commit_deletes_nothing_and_the_last_good_one_stays_enforced() -> 
     t.app("web", no_retries()).await?;
     t.wait_synced("web", &commit).await?;
     let audit = t.cluster.audit();
-    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "stringData": {"word": "hush-marker", "pin": 424242}});
+    let secret = json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": "s"},
+        "stringData": {"word": "hush-marker", "pin": 424242},
+    });
     t.push("web", &[secret]);
     let app = t
         .wait_condition("web", "ComparisonError", "stringData.pin")

@@ -13,20 +13,38 @@ use crate::tenant::hooks::{no_retries, wave};
 
 async fn define(t: &Tenant, group: &str, kind: &str, subresources: Value) -> Result<()> {
     let plural = format!("{}s", kind.to_lowercase());
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let version = json!({"name": "v1alpha1", "served": true, "storage": true, "schema": schema, "subresources": subresources});
+    let schema = json!({
+        "openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true},
+    });
+    let version = json!({
+        "name": "v1alpha1",
+        "served": true,
+        "storage": true,
+        "schema": schema,
+        "subresources": subresources,
+    });
     let crd = json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
         "metadata": {"name": format!("{plural}.{group}")},
-        "spec": {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [version]},
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": [version],
+        },
     });
     t.cluster.apply_object(&Object(crd)).await?;
     Ok(())
 }
 
 fn custom(group: &str, kind: &str, name: &str) -> Value {
-    json!({"apiVersion": format!("{group}/v1alpha1"), "kind": kind, "metadata": {"name": name}, "spec": {}})
+    json!({
+        "apiVersion": format!("{group}/v1alpha1"),
+        "kind": kind,
+        "metadata": {"name": name},
+        "spec": {},
+    })
 }
 
 fn created(object: &Object) -> Result<i64> {
@@ -145,10 +163,19 @@ async fn unhealthy_workloads_give_their_pods_reasons_from_one_watch() -> Result<
     );
     let rules = json!([{"apiGroups": ["apps"], "resources": ["deployments"], "verbs": ["*"]}]);
     t.grant(&t.namespace, "blind", rules).await?;
-    let account = json!({"server": "*", "namespace": "*", "defaultServiceAccount": format!("{}:blind", t.home)});
+    let account = json!({
+        "server": "*",
+        "namespace": "*",
+        "defaultServiceAccount": format!("{}:blind", t.home),
+    });
     t.project("blind", json!({"destinationServiceAccounts": [account]}))
         .await?;
-    let rule = json!({"apiGroups": [""], "resources": ["serviceaccounts"], "resourceNames": ["blind"], "verbs": ["impersonate"]});
+    let rule = json!({
+        "apiGroups": [""],
+        "resources": ["serviceaccounts"],
+        "resourceNames": ["blind"],
+        "verbs": ["impersonate"],
+    });
     t.grant(&t.home, "engine-tenant", json!([rule])).await?;
 
     let audit = t.cluster.audit();

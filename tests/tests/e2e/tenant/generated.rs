@@ -184,8 +184,8 @@ async fn no_sync_overwrites_a_password_that_appeared_after_its_render() -> Resul
              x{{{{ randAlpha 20 }}}} }} }}"
         )
     };
-    let hashed = "{apiVersion: v1, kind: Secret, metadata: {name: login}, stringData: {auth: '{{ htpasswd \
-     `ada` .Values.pin }}'}}";
+    let hashed = "{apiVersion: v1, kind: Secret, metadata: {name: login}, \
+        stringData: {auth: '{{ htpasswd `ada` .Values.pin }}'}}";
     chart(
         &t.repo,
         "web",
@@ -206,7 +206,12 @@ async fn no_sync_overwrites_a_password_that_appeared_after_its_render() -> Resul
     t.app("web", json!({"syncPolicy": null})).await?;
     t.wait_for("web", "/status/sync/revision", &*new).await?;
 
-    let restored = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a"}, "stringData": {"password": "backup"}});
+    let restored = json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": "a"},
+        "stringData": {"password": "backup"},
+    });
     t.cluster
         .apply_in(&t.namespace, &restored.to_string())
         .await?;
@@ -652,15 +657,15 @@ async fn bitnamis_postgresql_keeps_its_password_and_its_pods() -> Result<()> {
 async fn one_checksum_of_a_generated_secret_and_a_config_map_changes_with_the_config_map()
 -> Result<()> {
     let t = Tenant::start().await?;
-    let secret = "{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {password: '{{ randAlphaNum \
-     20 }}'}}";
+    let secret = "{apiVersion: v1, kind: Secret, metadata: {name: db}, \
+        stringData: {password: '{{ randAlphaNum 20 }}'}}";
     let settings = config_map("settings", "{{ .Values.level }}").to_string();
     let mut api = deployment("api", "1");
     let sources = json!([{"secretRef": {"name": "db"}}, {"configMapRef": {"name": "settings"}}]);
     api["spec"]["template"]["spec"]["containers"][0]["envFrom"] = sources;
     api["spec"]["template"]["metadata"]["annotations"] = json!({"checksum/config": "CHECKSUM"});
-    let both = "{{ print (include `web/templates/secret.yaml` .) (include `web/templates/map.yaml` .) | \
-     sha256sum }}";
+    let both = "{{ print (include `web/templates/secret.yaml` .) (include \
+        `web/templates/map.yaml` .) | sha256sum }}";
     let api = api.to_string().replace("CHECKSUM", both);
     chart(
         &t.repo,

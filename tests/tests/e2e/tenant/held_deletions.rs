@@ -279,7 +279,11 @@ async fn a_secret_that_a_workload_made_for_itself_holds_its_owner() -> Result<()
     let commit = t.push("web", &[config_map("a", "1"), config_map("owner", "1")]);
     t.app("web", json!({})).await?;
     t.wait_synced("web", &commit).await?;
-    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"namespace": t.namespace, "name": "key"}});
+    let secret = json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"namespace": t.namespace, "name": "key"},
+    });
     t.cluster
         .create(&owned_by(&t.get("ConfigMap", "owner").await?, secret))
         .await?;

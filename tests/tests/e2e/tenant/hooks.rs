@@ -24,7 +24,12 @@ pub fn no_retries() -> Value {
 #[tokio::test]
 async fn each_phase_and_wave_waits_for_the_one_before_even_across_restarts() -> Result<()> {
     let mut t = Tenant::start().await?;
-    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}, "stringData": {"a": "b"}});
+    let secret = json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": "key"},
+        "stringData": {"a": "b"},
+    });
     let mut smoke = annotated(
         hook("", "work", "PostSync"),
         &[("hook-delete-policy", "HookSucceeded")],
@@ -305,8 +310,15 @@ async fn a_failure_is_reported_through_retries_and_unrelated_commits_until_a_syn
 async fn a_hooks_random_values_start_no_sync_and_its_deleted_secret_keeps_its_password()
 -> Result<()> {
     let mut t = Tenant::start().await?;
-    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "db"},
-                        "stringData": {"password": "{{ randAlphaNum 20 }}", "users": "{{ keys .Values | join `,` }}"}});
+    let secret = json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": "db"},
+        "stringData": {
+            "password": "{{ randAlphaNum 20 }}",
+            "users": "{{ keys .Values | join `,` }}",
+        },
+    });
     let mut stamp = annotated(
         config_map("stamp", "{{ randAlphaNum 8 }}"),
         &[("hook", "PreSync")],

@@ -113,7 +113,12 @@ async fn a_chart_is_rendered_again_when_an_api_comes_or_goes() -> Result<()> {
     };
     seen("false true false").await?;
     let name = format!("widgets.{group}");
-    let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
+    let version = json!({
+        "name": "v1",
+        "served": true,
+        "storage": true,
+        "schema": {"openAPIV3Schema": {"type": "object"}},
+    });
     let names = json!({"kind": "Widget", "plural": "widgets"});
     let crd = json!({
         "apiVersion": "apiextensions.k8s.io/v1",

@@ -17,7 +17,9 @@ async fn a_newer_commit_supersedes_retries_health_waits_and_hooks_that_cannot_st
 {
     let t = Tenant::start().await?;
     t.push("web", &[config_map("Not_a_name", "1")]);
-    t.app("web", json!({"syncPolicy": {"retry": {"limit": -1, "backoff": {"duration": "1h", "maxDuration": "1h"}}}}))
+    t.app("web", json!({
+        "syncPolicy": {"retry": {"limit": -1, "backoff": {"duration": "1h", "maxDuration": "1h"}}},
+    }))
         .await?;
     t.wait_operation("web", "Running", "Retrying attempt #1")
         .await?;
@@ -55,7 +57,12 @@ async fn a_newer_commit_supersedes_retries_health_waits_and_hooks_that_cannot_st
 async fn a_hook_at_work_finishes_before_a_newer_commit_takes_over() -> Result<()> {
     let t = Tenant::start().await?;
     let mut pod = hook("migrate", "hang", "PreSync");
-    pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": pod["metadata"], "spec": pod["spec"]["template"]["spec"]});
+    pod = json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": pod["metadata"],
+        "spec": pod["spec"]["template"]["spec"],
+    });
     t.push("web", &[pod, config_map("old", "1")]);
     t.app("web", json!({})).await?;
     t.cluster
@@ -146,14 +153,24 @@ async fn a_rollback_is_enforced_until_its_manifests_change() -> Result<()> {
     t.app("web", json!({})).await?;
     t.wait_synced("web", &good).await?;
     let release = |password| {
-        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "extra"}, "stringData": {"a": password}});
+        let secret = json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": "extra"},
+            "stringData": {"a": password},
+        });
         [config_map("a", "bad"), secret]
     };
     let bad = t.push("web", &release("wrong"));
     let entry = t.wait_synced("web", &bad).await?.0["status"]["history"][0].take();
 
     let audit = t.cluster.audit();
-    let request = json!({"revision": entry["revision"], "source": entry["source"], "prune": true, "syncStrategy": {"apply": {}}});
+    let request = json!({
+        "revision": entry["revision"],
+        "source": entry["source"],
+        "prune": true,
+        "syncStrategy": {"apply": {}},
+    });
     assert_eq!(phase(&t.sync("web", request).await?), "Succeeded");
     t.wait_condition("web", "SyncHeldWarning", &format!("rolled back to {good}"))
         .await?;
@@ -251,7 +268,9 @@ async fn a_rollback_keeps_its_data_and_outlasts_a_broken_commit_and_its_revert()
     let reverted = t.push("web", &[config_map("a", "bad")]);
     t.wait_for("web", "/status/sync/revision", &*reverted)
         .await?;
-    let approval = json!({"tenant.tandem.gitops/approved-deletion": held.text("/status/heldDeletions/approval")});
+    let approval = json!({
+        "tenant.tandem.gitops/approved-deletion": held.text("/status/heldDeletions/approval"),
+    });
     t.patch("web", json!({"metadata": {"annotations": approval}}))
         .await?;
     let app = t.refresh("web").await?;
@@ -279,8 +298,8 @@ async fn a_rollback_keeps_its_data_and_outlasts_a_broken_commit_and_its_revert()
 #[tokio::test]
 async fn setting_a_generated_value_ends_a_rollback_and_a_new_render_of_it_does_not() -> Result<()> {
     let t = Tenant::start().await?;
-    let secret = "{apiVersion: v1, kind: Secret, metadata: {name: key}, stringData: {a: '{{ .Values.password | \
-     default (randAlphaNum 20) }}'}}";
+    let secret = "{apiVersion: v1, kind: Secret, metadata: {name: key}, \
+        stringData: {a: '{{ .Values.password | default (randAlphaNum 20) }}'}}";
     t.repo
         .write(
             "web/Chart.yaml",

@@ -87,9 +87,22 @@ async fn an_immutable_field_is_named_and_recreating_needs_consent() -> Result<()
     let objects = |label: &str, options: &str, deletion: &str| {
         let mut daemons = deployment(label, "1");
         (daemons["kind"], daemons["metadata"]["name"]) = (json!("DaemonSet"), json!("agent"));
-        let spec = json!({"storageClassName": label, "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
-        let annotations = json!({"tandem.gitops/deletion": deletion, "argocd.argoproj.io/ignore-healthcheck": "true", "argocd.argoproj.io/sync-wave": "1"});
-        let claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data", "annotations": annotations}, "spec": spec});
+        let spec = json!({
+            "storageClassName": label,
+            "accessModes": ["ReadWriteOnce"],
+            "resources": {"requests": {"storage": "1Gi"}},
+        });
+        let annotations = json!({
+            "tandem.gitops/deletion": deletion,
+            "argocd.argoproj.io/ignore-healthcheck": "true",
+            "argocd.argoproj.io/sync-wave": "1",
+        });
+        let claim = json!({
+            "apiVersion": "v1",
+            "kind": "PersistentVolumeClaim",
+            "metadata": {"name": "data", "annotations": annotations},
+            "spec": spec,
+        });
         [with_options(daemons, options), with_options(claim, options)]
     };
     let uids = async || {
@@ -137,7 +150,12 @@ async fn replace_writes_the_whole_object_and_validate_decides_on_unknown_fields(
         )
         .await?;
     let role = |options: &str| {
-        let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "r"}, "rulez": []});
+        let role = json!({
+            "apiVersion": "rbac.authorization.k8s.io/v1",
+            "kind": "Role",
+            "metadata": {"name": "r"},
+            "rulez": [],
+        });
         with_options(role, options)
     };
     let audit = t.cluster.audit();
@@ -150,7 +168,13 @@ async fn replace_writes_the_whole_object_and_validate_decides_on_unknown_fields(
     t.wait_synced("web", &commit).await?;
 
     for data in [json!({"kept": "1", "dropped": "1"}), json!({"kept": "2"})] {
-        let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "b"}, "data": data, "dota": 1});
+        let map = json!({
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": {"name": "b"},
+            "data": data,
+            "dota": 1,
+        });
         t.wait_synced(
             "web",
             &t.push("web", &[with_options(map, "Validate=false")]),
@@ -200,13 +224,20 @@ async fn a_namespace_is_created_with_an_opt_in_and_waited_for_without() -> Resul
 
     t.project(
         "team",
-        json!({"destinations": anywhere, "clusterResourceWhitelist": [{"group": "", "kind": "Namespace"}]}),
+        json!({
+            "destinations": anywhere,
+            "clusterResourceWhitelist": [{"group": "", "kind": "Namespace"}],
+        }),
     )
     .await?;
     t.grant(
         "",
         ACCOUNT,
-        json!([{"apiGroups": ["", "batch"], "resources": ["namespaces", "configmaps", "jobs"], "verbs": ["*"]}]),
+        json!([{
+            "apiGroups": ["", "batch"],
+            "resources": ["namespaces", "configmaps", "jobs"],
+            "verbs": ["*"],
+        }]),
     )
     .await?;
     for (team, action, result) in [
@@ -214,8 +245,18 @@ async fn a_namespace_is_created_with_an_opt_in_and_waited_for_without() -> Resul
         ("b", "update", "would be updated"),
     ] {
         let metadata = json!({"labels": {"team": team}});
-        let mut policy = json!({"automated": null, "syncOptions": options, "managedNamespaceMetadata": metadata});
-        let spec = |policy: &Value| json!({"source": {"path": "web"}, "destination": {"namespace": created}, "syncPolicy": policy});
+        let mut policy = json!({
+            "automated": null,
+            "syncOptions": options,
+            "managedNamespaceMetadata": metadata,
+        });
+        let spec = |policy: &Value| {
+            json!({
+                "source": {"path": "web"},
+                "destination": {"namespace": created},
+                "syncPolicy": policy,
+            })
+        };
         t.app("new", spec(&policy)).await?;
         let diff = t
             .cli("app diff new --refresh")

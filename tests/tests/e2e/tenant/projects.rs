@@ -11,7 +11,15 @@ use tandem_tests::{
 use crate::tenant::{hooks::wave, phase};
 
 fn deny(schedule: &str, duration: &str, manual: bool) -> Value {
-    json!({"syncWindows": [{"kind": "deny", "schedule": schedule, "duration": duration, "applications": ["*"], "manualSync": manual}]})
+    json!({
+        "syncWindows": [{
+            "kind": "deny",
+            "schedule": schedule,
+            "duration": duration,
+            "applications": ["*"],
+            "manualSync": manual,
+        }],
+    })
 }
 
 #[tokio::test]
@@ -75,7 +83,10 @@ async fn a_whitelist_holds_until_the_project_changes() -> Result<()> {
     let kinds = json!([{"group": "apps", "kind": "Deployment"}, {"group": "", "kind": "Service"}]);
     t.project(
         "team",
-        json!({"destinations": [{"server": "*", "namespace": "team-*"}], "namespaceResourceWhitelist": kinds}),
+        json!({
+            "destinations": [{"server": "*", "namespace": "team-*"}],
+            "namespaceResourceWhitelist": kinds,
+        }),
     )
     .await?;
     let commit = t.push("web", &[deployment("api", "1"), config_map("a", "1")]);
@@ -138,7 +149,12 @@ async fn unmanaged_objects_are_reported_as_they_come_and_go() -> Result<()> {
     let t = Tenant::start_with(&["--poll", "1h"]).await?;
     t.project(
         "team",
-        json!({"orphanedResources": {"warn": true, "ignore": [{"kind": "ConfigMap", "name": "known-*"}, {"group": "rbac.*"}]}}),
+        json!({
+            "orphanedResources": {
+                "warn": true,
+                "ignore": [{"kind": "ConfigMap", "name": "known-*"}, {"group": "rbac.*"}],
+            },
+        }),
     )
     .await?;
     let commit = t.push("web", &[deployment("api", "1")]);

@@ -124,7 +124,10 @@ async fn a_parents_deletion_leaves_the_namespace_of_a_child_that_moves_to_a_set(
     t.stage("child", &[data]);
     t.stage("other", &[config_map("a", "1")]);
     let child = t.cascading("child", json!({}));
-    let template = json!({"metadata": {"name": "{{name}}"}, "spec": t.application("other", json!({})).0["spec"]});
+    let template = json!({
+        "metadata": {"name": "{{name}}"},
+        "spec": t.application("other", json!({})).0["spec"],
+    });
     let commit = t.push("dissolved", &[namespace, wave(child.0, "1")]);
     cascading(&t, "dissolved").await?;
     t.wait_synced("child", &commit).await?;
@@ -236,7 +239,11 @@ async fn an_invalid_application_keeps_its_neighbour_from_deleting_its_namespace_
         if restarts {
             t.patch(
                 "user",
-                json!({"spec": {"destination": {"server": "", "name": "in-clutser", "namespace": "typo"}}}),
+                json!({
+                    "spec": {
+                        "destination": {"server": "", "name": "in-clutser", "namespace": "typo"},
+                    },
+                }),
             )
             .await?;
             t.engine.restart().await?;
@@ -266,9 +273,18 @@ async fn a_hook_that_holds_data_is_deleted_only_with_an_opt_in() -> Result<()> {
     };
     // A claim with no volume never becomes healthy, and a hook must.
     let volume = |name: &str, policy: &str| {
-        let spec = json!({"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}, "hostPath": {"path": "/data"}});
+        let spec = json!({
+            "accessModes": ["ReadWriteOnce"],
+            "capacity": {"storage": "1Gi"},
+            "hostPath": {"path": "/data"},
+        });
         helm_hook(
-            json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec}),
+            json!({
+                "apiVersion": "v1",
+                "kind": "PersistentVolume",
+                "metadata": {"name": name},
+                "spec": spec,
+            }),
             policy,
         )
     };

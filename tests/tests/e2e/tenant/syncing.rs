@@ -33,7 +33,11 @@ async fn a_commit_is_applied_tracked_reported_and_pruned() -> Result<()> {
         Some(&*tracking)
     );
     let api = json!({
-        "group": "apps", "version": "v1", "kind": "Deployment", "namespace": t.namespace, "name": "api",
+        "group": "apps",
+        "version": "v1",
+        "kind": "Deployment",
+        "namespace": t.namespace,
+        "name": "api",
         "status": "Synced", "health": {"status": "Healthy"},
     });
     assert_eq!(app.list("/status/resources")[2], api);

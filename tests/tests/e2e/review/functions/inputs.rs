@@ -35,14 +35,17 @@ pub enum Input {
     Version,
 }
 
-const NAMES: &str = "|k8s-dashboard|HTTPServer|http2xx|HTTP20xOK|Duration2m3s|firstName|Bld4Floor3rd|_a__b_|--|a.b-c|ALL_CAPS|eu-west-1a|v1.2.3|it's \
- o'clock|a+b|x.-y|straße ǆ|İSTANBUL|ΟΔΟΣ ᾳ|名前Name|élan—vital";
-const TEXTS: &str = "|plain| padded\t|a  b|it's|say \"hi\"|back\\slash|<a href='x'>&=|a\nb|a\n|\n|a\n\n| a\nb|a \nb|a\r\nb|\
-    \u{1}\u{7}\u{1b}|é ü|\u{a0}x|\u{200b}|🙂|a+b c/d?e=f~|$1.*[x]-#|yes|No|null|~|1|1.10|1e3|0x1f|010|1_000|.inf|-|- a|a: b|a:|\
-    a #b|#a|---|2001-01-01|2001-01-01T10:00:00Z|1:30|<<|=|{a}|@a|*";
+const NAMES: &str = "|k8s-dashboard|HTTPServer|http2xx|HTTP20xOK|Duration2m3s|firstName|\
+    Bld4Floor3rd|_a__b_|--|a.b-c|ALL_CAPS|eu-west-1a|v1.2.3|it's o'clock|a+b|x.-y|straße \
+    ǆ|İSTANBUL|ΟΔΟΣ ᾳ|名前Name|élan—vital";
+const TEXTS: &str = "|plain| padded\t|a  b|it's|say \"hi\"|back\\slash|<a href='x'>&=|a\nb|a\n|\n\
+    |a\n\n| a\nb|a \nb|a\r\nb|\u{1}\u{7}\u{1b}|é ü|\u{a0}x|\u{200b}|🙂|a+b \
+    c/d?e=f~|$1.*[x]-#|yes|No|null|~|1|1.10|1e3|0x1f|010|1_000|.inf|-|- a|a: b|a:|a \
+    #b|#a|---|2001-01-01|2001-01-01T10:00:00Z|1:30|<<|=|{a}|@a|*";
 const PATTERNS: &str = r"a* \d+ \w+ \W \s+ \S+ \bb \Bb [\w-]+ [^\d\s] ^ $ . (?i)A (?m)^b (?s)a.b a|ab a*? [[:alpha:]]+ \pL+
     \p{Lu} []a] [a[] [a&&b] [+--] [a-c-e] \Q.\E \<a a{2} a{,2} { \x2d [\x41-\x5a] ( [a";
-const RANGES: &str = "1.2.3|>=1.30-0|>= 1.2, < 2|>1.2 <=1.30|1.2 - 1.30|1.2.3 - 2|*||latest|1.x|>=1.2.3-rc.1 <2|!=1.2";
+const RANGES: &str = "1.2.3|>=1.30-0|>= 1.2, < 2|>1.2 <=1.30|1.2 - 1.30|1.2.3 - \
+    2|*||latest|1.x|>=1.2.3-rc.1 <2|!=1.2";
 const NUMBERS: &str = r#"[0, 3, -2.5, 2.5, 999999, 1000000, 123456789012, 1234567.5, 0.0001, 0.00001, 1e-7, 1e19, 1e21, true,
     "12", "+12", " 12", "010", "08", "0x1F", "0b11", "1_000", "_1", "1.0", "10.00", "1.", "1.5", "1e3", "1e999", "", "x",
     "--1", "99999999999999999999", "-9223372036854775808", [1]]"#;
@@ -98,7 +101,16 @@ impl Input {
         match self {
             Self::Among(list) => parsed(list),
             Self::Any => {
-                let keys = json!({"a10": 1, "a2": 2, "a02": 3, "B": 4, "_": 5, "1": 6, "a.b": 7, "k".repeat(129): [1]});
+                let keys = json!({
+                    "a10": 1,
+                    "a2": 2,
+                    "a02": 3,
+                    "B": 4,
+                    "_": 5,
+                    "1": 6,
+                    "a.b": 7,
+                    "k".repeat(129): [1],
+                });
                 [
                     parsed(SCALARS),
                     vec![

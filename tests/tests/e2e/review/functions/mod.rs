@@ -98,7 +98,12 @@ fn portable(value: &Value) -> String {
 async fn engine(rows: &[Row]) -> Result<BTreeMap<Case, Result<String, String>>> {
     let mut sets = String::new();
     for (number, row) in rows.iter().enumerate() {
-        let element = |(input, index): (&Value, usize)| json!({"id": format!("{number}-{index}"), "in": input});
+        let element = |(input, index): (&Value, usize)| {
+            json!({
+                "id": format!("{number}-{index}"),
+                "in": input,
+            })
+        };
         let result = format!("{{{{with .in}}}}{}{{{{end}}}}", row.template);
         let template = json!({
             "metadata": {"name": "{{.id}}", "annotations": {format!("row{number}"): result}},
@@ -111,11 +116,18 @@ async fn engine(rows: &[Row]) -> Result<BTreeMap<Case, Result<String, String>>> 
         let spec = json!({
             "goTemplate": true,
             "goTemplateOptions": ["missingkey=zero"],
-            "generators": [{"list": {"elements": Value::from_iter(row.inputs.iter().zip(0..).map(element))}}],
+            "generators": [{
+                "list": {"elements": Value::from_iter(row.inputs.iter().zip(0..).map(element))},
+            }],
             "template": template,
         });
         let metadata = json!({"name": format!("row{number}")});
-        let set = json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "ApplicationSet", "metadata": metadata, "spec": spec});
+        let set = json!({
+            "apiVersion": "argoproj.io/v1alpha1",
+            "kind": "ApplicationSet",
+            "metadata": metadata,
+            "spec": spec,
+        });
         sets.push_str(&format!("---\n{}\n", portable(&set)));
     }
     let output = Program::tenant()
@@ -161,9 +173,16 @@ fn write_chart(folder: &Path, rows: &[Row], cases: &[Case]) -> Result<()> {
     }
     template.push_str(
         "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: results}\ndata:\n\
-         {{- range .Files.Get \"cases.json\" | mustFromJson}}\n  {{.id}}: \"{{include .row .in | b64enc}}\"{{end}}\n",
+         {{- range .Files.Get \"cases.json\" | mustFromJson}}\n  {{.id}}: \"{{include .row .in | \
+         b64enc}}\"{{end}}\n",
     );
-    let case = |(row, index): &Case| json!({"id": format!("case-{row}-{index}"), "row": format!("row{row}"), "in": rows[*row].inputs[*index]});
+    let case = |(row, index): &Case| {
+        json!({
+            "id": format!("case-{row}-{index}"),
+            "row": format!("row{row}"),
+            "in": rows[*row].inputs[*index],
+        })
+    };
     fs::create_dir_all(folder.join("templates"))?;
     fs::write(
         folder.join("Chart.yaml"),
