@@ -14,7 +14,7 @@ use tandem_manifest::{Object, yaml};
 use tandem_service::describe;
 
 use super::{
-    PATIENCE, background,
+    TIMEOUT, background,
     discovery::{AGGREGATED, Resource},
     within,
 };
@@ -86,14 +86,14 @@ impl Client {
         }
     }
 
-    /// Creates a Namespace with a [`unique`] name, and gives the name.
+    /// Creates a Namespace with a [`unique`] name, and returns the name.
     pub async fn namespace(&self, prefix: &str) -> Answer<String> {
         let namespace =
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": unique(prefix)}});
         Ok(self.create(&Object(namespace)).await?.name().into())
     }
 
-    /// Applies each document of a YAML text in turn, and gives the results.
+    /// Applies each document of a YAML text in turn, and returns the results.
     pub async fn apply(&self, text: &str) -> Answer<Vec<Object>> {
         self.apply_in("", text).await
     }
@@ -279,7 +279,7 @@ impl Client {
     /// Waits until an object does not exist.
     pub async fn wait_gone(&self, kind: &str, namespace: &str, name: &str) -> Result<()> {
         within(
-            PATIENCE,
+            TIMEOUT,
             &format!("{kind} {namespace}/{name} is gone"),
             async || match self.find(kind, namespace, name).await? {
                 Some(object) => bail!(shown(object)),
@@ -296,7 +296,7 @@ impl Client {
         condition: impl Fn(&Object) -> bool,
     ) -> Result<Object> {
         let [kind, namespace, name] = id;
-        within(PATIENCE, what, async || {
+        within(TIMEOUT, what, async || {
             let object = self.get(kind, namespace, name).await?;
             ensure!(condition(&object), shown(object));
             Ok(object)
@@ -318,7 +318,7 @@ impl Client {
         )
     }
 
-    /// Any request. Gives the answer's text.
+    /// Any request. Returns the answer's text.
     pub async fn send(
         &self,
         method: Method,
@@ -398,19 +398,19 @@ impl Client {
 
     /// Written as a plain loop so that the callers' futures can be sent between threads.
     async fn wait_until_served(&self, kind: &str) -> Answer<()> {
-        let deadline = tokio::time::Instant::now() + PATIENCE;
+        let deadline = tokio::time::Instant::now() + TIMEOUT;
         self.resources.lock().clear();
         loop {
             match self.probe(kind).await {
                 Err(_) if tokio::time::Instant::now() < deadline => {
-                    tokio::time::sleep(PATIENCE / 2000).await
+                    tokio::time::sleep(TIMEOUT / 2000).await
                 }
                 other => return other,
             }
         }
     }
 
-    /// Until a new kind's cache is filled, the server tells watches to come back in a second. An
+    /// Until a new kind's cache is filled, the server tells watches to retry after a second. An
     /// engine would then see the objects of one kind that much later than those of another.
     async fn probe(&self, kind: &str) -> Answer<()> {
         let path = format!(

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{PATIENCE, background, within};
+use super::{TIMEOUT, background, within};
 
 /// A request that a [`Mock`] got.
 #[derive(Clone, Debug)]
@@ -88,7 +88,7 @@ impl Reply {
         }
     }
 
-    /// Holds the answer back for a while.
+    /// Delays the answer.
     #[must_use]
     pub fn after(self, delay: Duration) -> Self {
         Self { delay, ..self }
@@ -170,10 +170,10 @@ impl Mock {
         self.script.lock().received.clone()
     }
 
-    /// Waits until there are at least `count` requests, and gives them all.
+    /// Waits until there are at least `count` requests, and returns them all.
     pub async fn wait(&self, count: usize) -> Result<Vec<Received>> {
         within(
-            PATIENCE,
+            TIMEOUT,
             &format!("the mock has {count} requests"),
             async || {
                 let received = self.received();

@@ -1,5 +1,5 @@
-//! Waiting on conditions. A probe says "not yet" with an error that tells what it saw, and the last
-//! one is reported.
+//! Waiting on conditions. Until its condition holds, a probe returns an error that describes what
+//! it saw. On a timeout, the last error is reported.
 
 use std::{fmt::Debug, time::Duration};
 
@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, ensure};
 use tokio::time::{Instant, sleep, timeout_at};
 
 /// The usual deadline. It is generous because it costs nothing while tests pass.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const TIMEOUT: Duration = Duration::from_secs(90);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
@@ -34,14 +34,14 @@ pub async fn within<T>(
     ))
 }
 
-/// Calls `probe` until it succeeds, and panics after [`PATIENCE`].
+/// Calls `probe` until it succeeds, and panics after [`TIMEOUT`].
 pub async fn eventually<T>(what: &str, probe: impl AsyncFnMut() -> Result<T>) -> T {
-    within(PATIENCE, what, probe)
+    within(TIMEOUT, what, probe)
         .await
         .unwrap_or_else(|error| panic!("{error}"))
 }
 
-/// Calls `probe` until it gives `expected`, and panics after [`PATIENCE`].
+/// Calls `probe` until it returns `expected`, and panics after [`TIMEOUT`].
 pub async fn eventually_eq<E: Debug, T: Debug + PartialEq<E>>(
     what: &str,
     expected: E,

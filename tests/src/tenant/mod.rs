@@ -1,6 +1,6 @@
-//! A confined tenant engine in a namespace of its own, with the rights that the example platform
-//! gives it, and one team: a repository, a namespace, an account to deploy as, and the project
-//! [`PROJECT`].
+//! A confined tenant engine in a namespace of its own, with the permissions that the example
+//! platform gives it, and one team: a repository, a namespace, an account to deploy as, and the
+//! project [`PROJECT`].
 
 mod manifests;
 
@@ -69,7 +69,12 @@ pub async fn provision(cluster: &Sandbox, owner: &Object, name: &str) -> Result<
 
 /// `object` with an owner reference.
 pub fn owned_by(owner: &Object, mut object: Value) -> Object {
-    let reference = json!({"apiVersion": owner.api_version(), "kind": owner.kind(), "name": owner.name(), "uid": owner.uid()});
+    let reference = json!({
+        "apiVersion": owner.api_version(),
+        "kind": owner.kind(),
+        "name": owner.name(),
+        "uid": owner.uid(),
+    });
     object["metadata"]["ownerReferences"] = json!([reference]);
     Object(object)
 }
@@ -101,7 +106,7 @@ pub async fn shared_cluster() -> Result<&'static Sandbox> {
     Ok(cluster)
 }
 
-/// Gives a new namespace the engine's account and Role, and gives the namespace and that account.
+/// Gives a new namespace the engine's account and Role, and returns the namespace and that account.
 pub async fn home(cluster: &Sandbox) -> Result<(String, Access)> {
     let home = cluster.namespace("engine").await?;
     let account = fs::read_to_string(checkout().join("platform-repo/engines/tenant/account.yaml"))?;
@@ -134,7 +139,12 @@ impl Tenant {
             repo: git.repo("team"),
             git,
         };
-        let rule = json!({"apiGroups": [""], "resources": ["serviceaccounts"], "resourceNames": [ACCOUNT], "verbs": ["impersonate"]});
+        let rule = json!({
+            "apiGroups": [""],
+            "resources": ["serviceaccounts"],
+            "resourceNames": [ACCOUNT],
+            "verbs": ["impersonate"],
+        });
         tenant
             .grant(&tenant.home, "engine-tenant", json!([rule]))
             .await?;
@@ -151,13 +161,17 @@ impl Tenant {
 
     /// Lets the team declare a [`database`] anywhere that it may deploy.
     pub async fn allow_databases(&self) -> Result<()> {
-        let rule = json!({"apiGroups": ["operator.example.com"], "resources": ["databases"], "verbs": ["*"]});
+        let rule = json!({
+            "apiGroups": ["operator.example.com"],
+            "resources": ["databases"],
+            "verbs": ["*"],
+        });
         self.grant("", ACCOUNT, json!([rule])).await
     }
 
-    /// Lets the team manage everything everywhere, Applications included. Marks name an Application
-    /// without its engine, so one that declares objects with no namespace needs a name that no
-    /// other test on the cluster gives to such a one.
+    /// Lets the team manage everything everywhere, Applications included. Ownership markers name an
+    /// Application but not its engine, so an Application that declares cluster-scoped objects needs
+    /// a name that no other such Application on the cluster has.
     pub async fn trust(&self) -> Result<()> {
         self.grant(
             "",
@@ -176,7 +190,7 @@ impl Tenant {
         .map(drop)
     }
 
-    /// Gives one of the accounts in the engine's namespace more rights in `namespace`, or
+    /// Gives one of the accounts in the engine's namespace more permissions in `namespace`, or
     /// everywhere if that is empty.
     pub async fn grant(&self, namespace: &str, account: &str, rules: Value) -> Result<()> {
         let kind = if namespace.is_empty() {
@@ -185,7 +199,12 @@ impl Tenant {
             "Role"
         };
         let name = crate::sandbox::unique("more");
-        let role = json!({"apiVersion": RBAC, "kind": kind, "metadata": {"namespace": namespace, "name": name}, "rules": rules});
+        let role = json!({
+            "apiVersion": RBAC,
+            "kind": kind,
+            "metadata": {"namespace": namespace, "name": name},
+            "rules": rules,
+        });
         self.cluster.apply_object(&Object(role)).await?;
         self.bind(namespace, account, kind, &name).await
     }
@@ -212,7 +231,11 @@ impl Tenant {
         let mut spec = json!({
             "sourceRepos": [self.repo.url()],
             "destinations": [{"server": SERVER, "namespace": self.namespace}],
-            "destinationServiceAccounts": [{"server": "*", "namespace": "*", "defaultServiceAccount": account}],
+            "destinationServiceAccounts": [{
+                "server": "*",
+                "namespace": "*",
+                "defaultServiceAccount": account,
+            }],
         });
         json_patch::merge(&mut spec, &patch);
         Ok(self
@@ -224,9 +247,12 @@ impl Tenant {
     /// An object of one of Argo CD's kinds, in the engine's namespace.
     pub fn argo(&self, kind: &str, name: &str, spec: Value) -> Object {
         let metadata = json!({"namespace": self.home, "name": name});
-        Object(
-            json!({"apiVersion": "argoproj.io/v1alpha1", "kind": kind, "metadata": metadata, "spec": spec}),
-        )
+        Object(json!({
+            "apiVersion": "argoproj.io/v1alpha1",
+            "kind": kind,
+            "metadata": metadata,
+            "spec": spec,
+        }))
     }
 
     /// An Application that syncs, prunes and heals the folder `name`, with a merge patch on its
@@ -258,7 +284,7 @@ impl Tenant {
             .await?)
     }
 
-    /// Makes `objects` all that the folder `name` holds, and gives the commit.
+    /// Makes `objects` all that the folder `name` holds, and returns the commit.
     pub fn push(&self, name: &str, objects: &[Value]) -> String {
         self.stage(name, objects).commit("Change the manifests")
     }
@@ -336,7 +362,7 @@ impl Tenant {
         .await
     }
 
-    /// Asks for a sync with this `operation.sync`, waits for its end, and gives its state.
+    /// Requests a sync with this `operation.sync`, waits for it to end, and returns its state.
     pub async fn sync(&self, name: &str, request: Value) -> Result<Object> {
         self.wait_for(name, "/operation", Value::Null).await?;
         self.patch(

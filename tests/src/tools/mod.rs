@@ -73,8 +73,10 @@ fn pinned(name: &str) -> Result<(PathBuf, &'static str)> {
         .find(|(_, path)| Path::new(path).ends_with(name))
         .with_context(|| format!("no tool is called {name}"))?;
     let folder = installed(bundle).with_context(|| {
-        format!("cannot fetch {name} (to use your own, put it in a folder and set {OWN_BINARIES} to that \
-         folder)")
+        format!(
+            "cannot fetch {name} (to use your own, \
+             put it in a folder and set {OWN_BINARIES} to that folder)"
+        )
     })?;
     Ok((folder, path))
 }
@@ -152,10 +154,10 @@ fn verified(bytes: Vec<u8>, sum: &str) -> Result<Vec<u8>> {
 
 async fn download(file: &str) -> Result<Vec<u8>> {
     install_tls_provider();
-    let patience = Duration::from_secs(120);
+    let timeout = Duration::from_secs(120);
     let client = reqwest::Client::builder()
-        .connect_timeout(patience)
-        .read_timeout(patience)
+        .connect_timeout(timeout)
+        .read_timeout(timeout)
         .build()?;
     print_note(format_args!("fetching {file} from conda-forge"));
     let mut answer = client

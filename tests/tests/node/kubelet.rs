@@ -144,7 +144,11 @@ impl Node {
         let folder = self.folder.to_string_lossy();
         let network = json!({"cniVersion": "0.4.0", "name": "pods", "plugins": [{
             "type": "ptp",
-            "ipam": {"type": "host-local", "subnet": "10.244.0.0/24", "routes": [{"dst": "0.0.0.0/0"}]},
+            "ipam": {
+                "type": "host-local",
+                "subnet": "10.244.0.0/24",
+                "routes": [{"dst": "0.0.0.0/0"}],
+            },
         }]});
         let kubelet = json!({
             "apiVersion": "kubelet.config.k8s.io/v1beta1",
@@ -190,7 +194,8 @@ impl Node {
     fn launch(&mut self, name: &str, program: Program) -> Result<()> {
         let log = File::create(self.folder.join(format!("{name}.log")))?;
         let mut command = program.current_dir(&self.folder).command();
-        // The program's own home folder goes with it, and the process lives longer.
+        // The `Program`'s own home folder is removed when it is dropped, and the process outlives
+        // it.
         command
             .env("HOME", &self.folder)
             .env("TMPDIR", &self.folder)

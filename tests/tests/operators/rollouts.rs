@@ -34,7 +34,12 @@ fn manifests(tag: &str, check: &str) -> Vec<Value> {
     };
     let metric =
         json!({"name": "smoke", "provider": {"job": {"spec": job("smoke", check)["spec"]}}});
-    let analysis = json!({"apiVersion": ARGO, "kind": "AnalysisRun", "metadata": {"name": "check"}, "spec": {"metrics": [metric]}});
+    let analysis = json!({
+        "apiVersion": ARGO,
+        "kind": "AnalysisRun",
+        "metadata": {"name": "check"},
+        "spec": {"metrics": [metric]},
+    });
     vec![
         rollout,
         service("canary"),
@@ -43,7 +48,7 @@ fn manifests(tag: &str, check: &str) -> Vec<Value> {
     ]
 }
 
-/// Waits until the Application is Synced at `commit` with this health, and gives the Rollout.
+/// Waits until the Application is Synced at `commit` with this health, and returns the Rollout.
 async fn reaches(t: &Tenant, commit: &str, health: &str) -> Result<Object> {
     t.wait("web", |app| {
         let state = [

@@ -109,7 +109,7 @@ pub async fn run(args: &Args, report: &mut Report) -> Result<()> {
     )?)
 }
 
-/// The charts take turns, and no chart is on one cluster twice.
+/// The charts are assigned round-robin, and no chart is on one cluster twice.
 fn releases(clusters: usize, charts: usize, count: usize) -> Vec<Release> {
     let release = |index: usize| {
         let chart = index % charts;
@@ -164,7 +164,8 @@ fn write_chart(repo: &Repo, name: &str, version: &str) {
     }
 }
 
-/// Runs `helm template` for each release, on all cores. Gives each server's objects, and the time.
+/// Runs `helm template` for each release, on all cores. Returns each server's objects, and the
+/// time.
 async fn render(repo: &Repo, releases: &[Release]) -> Result<(Vec<Load>, Duration)> {
     let helm = Program::tool("helm").current_dir(repo.path());
     let run = async |release: &Release| {
@@ -253,14 +254,14 @@ struct Hub<'a> {
 }
 
 impl Hub<'_> {
-    /// Commits and tells the engine. Gives the time from then until the watched ConfigMap has the
-    /// `new` version.
+    /// Commits and sends the engine a webhook. Returns the time from then until the watched
+    /// ConfigMap has the `new` version.
     async fn push(&self, repo: &Repo, observer: &mut Observer, new: &str) -> Result<Duration> {
         repo.commit("Change one object");
         let changed = repo.git(&["diff", "--name-only", "HEAD~"]);
         let request =
             self.engine
-                .push_notice(&repo.url(), TOKEN, &Vec::from_iter(changed.lines()))?;
+                .push_webhook(&repo.url(), TOKEN, &Vec::from_iter(changed.lines()))?;
         let started = Instant::now();
         let (answer, applied) =
             tokio::join!(request.send(), observer.until(|it| version(it) == new));
@@ -268,7 +269,7 @@ impl Hub<'_> {
         Ok(applied? - started)
     }
 
-    async fn pushes_by_a_team(&self, report: &mut Report, crowd: usize) -> Result<()> {
+    async fn pushes_by_a_team(&self, report: &mut Report, bulk_count: usize) -> Result<()> {
         let small = self.git.repo("small");
         let large = self.git.repo("large");
         let stage = |version: &str| {
@@ -278,7 +279,7 @@ impl Hub<'_> {
             )
         };
         stage("first").commit("Add an application");
-        let bulk: Vec<_> = (0..crowd)
+        let bulk: Vec<_> = (0..bulk_count)
             .map(|index| config_map("large", &format!("bulk-{index}"), "0"))
             .collect();
         for (index, file) in bulk.chunks(50).enumerate() {
@@ -331,7 +332,7 @@ impl Hub<'_> {
         tokio::try_join!(keep_pushing, sync)?;
         latency(
             report,
-            &format!("Hub: the same while another team syncs {crowd} objects"),
+            &format!("Hub: the same while another team syncs {bulk_count} objects"),
             &times,
         )
     }

@@ -78,9 +78,13 @@ pub fn binding(namespace: &str, role_kind: &str, role: &str, account: (&str, &st
 /// The ten objects that a platform has for one tenant.
 pub fn tenancy(name: &str) -> Vec<Object> {
     let limits = json!([{"type": "Container", "default": {"cpu": "500m", "memory": "512Mi"}}]);
-    let rules = json!([{"apiGroups": [""], "resources": ["pods", "services"], "verbs": ["get", "list", "watch"]}]);
+    let rules = json!([{
+        "apiGroups": [""],
+        "resources": ["pods", "services"],
+        "verbs": ["get", "list", "watch"],
+    }]);
     let deny = json!({"spec": {"podSelector": {}, "policyTypes": ["Ingress", "Egress"]}});
-    let fence = [
+    let namespace_objects = [
         namespace(name),
         object(
             "v1",
@@ -101,7 +105,7 @@ pub fn tenancy(name: &str) -> Vec<Object> {
         object(RBAC, "Role", name, "reader", json!({"rules": rules})),
         binding(name, "Role", "reader", (name, "deployer")),
     ];
-    fence
+    namespace_objects
         .into_iter()
         .chain((0..3).map(|index| config_map(name, &format!("settings-{index}"), "0")))
         .collect()
@@ -113,7 +117,10 @@ pub fn service(namespace: &str, name: &str) -> Vec<Object> {
     let ports = json!([{"port": 80, "targetPort": 8080}]);
     let container =
         json!({"name": "app", "image": "app:1", "envFrom": [{"configMapRef": {"name": name}}]});
-    let pod = json!({"metadata": {"labels": labels}, "spec": {"serviceAccountName": name, "containers": [container]}});
+    let pod = json!({
+        "metadata": {"labels": labels},
+        "spec": {"serviceAccountName": name, "containers": [container]},
+    });
     let workload = json!({"spec": {"selector": {"matchLabels": labels}, "template": pod}});
     vec![
         object("v1", "ServiceAccount", namespace, name, json!({})),

@@ -10,12 +10,12 @@ use tandem_tests::{
     sandbox::{Program, Sandbox},
 };
 
-use crate::stage::{Stage, heading, say};
+use crate::setup::{Demo, heading, say};
 
 const SET: &str = "bookshop";
 const ENVIRONMENTS: [&str; 4] = ["dev", "staging", "prod-eu", "prod-us"];
 
-pub async fn play(Stage { cluster, repos, .. }: &Stage) -> Result<()> {
+pub async fn run_steps(Demo { cluster, repos, .. }: &Demo) -> Result<()> {
     heading("A new team's ApplicationSet rolls out through dev, staging and prod")?;
     let shop = repos.add_bookshop()?;
     let commit = repos.platform.commit("Onboard the bookshop");
@@ -26,7 +26,7 @@ pub async fn play(Stage { cluster, repos, .. }: &Stage) -> Result<()> {
     follow(cluster, &shop.head()).await?;
 
     heading("A bad release stops at dev")?;
-    // The simulated node takes this tag for an image that crashes.
+    // The simulated node treats this tag as an image that crashes.
     replace(&shop, "base/kustomization.yaml", "\"1.36\"", "fail")?;
     let commit = shop.commit("Release an image that crashes");
     say(format_args!(
@@ -56,11 +56,11 @@ pub async fn play(Stage { cluster, repos, .. }: &Stage) -> Result<()> {
 
     replace(&shop, "base/kustomization.yaml", "fail", "\"1.37\"")?;
     let commit = shop.commit("Release an image that works");
-    say(format_args!("\n   bookshop mends it in {commit:.7}"))?;
+    say(format_args!("\n   bookshop fixes it in {commit:.7}"))?;
     follow(cluster, &commit).await
 }
 
-/// Tells of each environment as it becomes healthy at a commit.
+/// Prints each environment as it becomes healthy at a commit.
 async fn follow(cluster: &Sandbox, commit: &str) -> Result<()> {
     let start = Instant::now();
     for environment in ENVIRONMENTS {

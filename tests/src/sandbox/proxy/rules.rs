@@ -1,4 +1,4 @@
-//! Which requests the proxy spoils, and how.
+//! The requests that the proxy's rules match, and the faults that they inject.
 
 use std::time::Duration;
 
@@ -72,7 +72,7 @@ impl Call {
         }
     }
 
-    /// Whether it asks for a change, even as a dry run.
+    /// Whether it requests a change, even as a dry run.
     pub fn is_write(&self) -> bool {
         !matches!(self.verb, "get" | "list" | "watch")
     }
@@ -92,23 +92,23 @@ pub enum Fault {
     Cut,
     /// The API server carries the request out, and the connection closes in place of the answer.
     LoseAnswer,
-    /// The request goes on after this long.
+    /// The request is forwarded after this delay.
     Delay(Duration),
     /// The request waits for [`FaultProxy::heal`](super::FaultProxy::heal).
     Hold,
 }
 
 impl Fault {
-    /// One of the faults that a client should ride out.
-    pub(super) fn passing(call: &Call, dice: &mut fastrand::Rng) -> Self {
-        match dice.u8(..7) {
+    /// A random transient fault, from which a client should recover.
+    pub(super) fn random_transient(call: &Call, rng: &mut fastrand::Rng) -> Self {
+        match rng.u8(..7) {
             0 => Self::Throttle(1),
             1 => Self::Status(500),
             2 => Self::Status(503),
             3 => Self::Cut,
             4 => Self::LoseAnswer,
             5 if call.verb == "watch" => Self::Expire,
-            _ => Self::Delay(Duration::from_millis(dice.u64(..500))),
+            _ => Self::Delay(Duration::from_millis(rng.u64(..500))),
         }
     }
 }

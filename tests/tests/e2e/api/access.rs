@@ -12,15 +12,15 @@ use crate::api::{
     issuer::Issuer,
 };
 
-/// What a route asks of its caller.
+/// What a route requires of its caller.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Need {
-    /// A token that counts.
+    /// A valid token.
     Token,
     /// To see the Application `web`.
     App,
-    /// That, and a right to it.
-    Right(&'static str),
+    /// That, and this permission on it.
+    Permission(&'static str),
     /// To see the ApplicationSet `fleet`.
     Set,
     /// To see the project `team`.
@@ -35,7 +35,7 @@ use Need::*;
 pub struct Caller {
     pub name: &'static str,
     pub token: String,
-    /// Words for what they hold.
+    /// The caller's permissions, as words.
     holds: &'static str,
 }
 
@@ -44,12 +44,12 @@ impl Caller {
         self.holds.split(' ').any(|held| held == word)
     }
 
-    /// The status that turns this caller away from a route, if any does.
+    /// The status with which a route refuses this caller, if it does.
     pub fn refusal(&self, need: Need) -> Option<u16> {
         let steps = match need {
             Token => vec![],
             App => vec![("app", 404)],
-            Right(right) => vec![("app", 404), (right, 403)],
+            Permission(permission) => vec![("app", 404), (permission, 403)],
             Set => vec![("set", 404)],
             Project => vec![("project", 404)],
             ProjectAdmin => vec![("project", 404), ("admin", 403)],
@@ -69,7 +69,7 @@ impl Caller {
             None => (status, text),
             Some(401) => (401, "TDM5701"),
             Some(403) => (403, "TDM5702"),
-            Some(_) if matches!(need, App | Right(_)) => (404, "applications.argoproj.io"),
+            Some(_) if matches!(need, App | Permission(_)) => (404, "applications.argoproj.io"),
             Some(_) => (404, "TDM5703"),
         };
         let is_expected = answer.status == status && answer.text.contains(text);
@@ -89,11 +89,12 @@ spec:
   generators: [{list: {elements: []}}]
   template:
     metadata: {name: x}
-    spec: {project: team, source: {repoURL: 'https://git.example.com/x'}, destination: {name: in-cluster}}
+    spec: {project: team, source: {repoURL: 'https://git.example.com/x'}, \
+        destination: {name: in-cluster}}
 ";
 
 /// Two projects with an Application each, and every kind of caller. The admin comes last.
-pub async fn stage() -> Result<(Team, Issuer, Vec<Caller>)> {
+pub async fn set_up() -> Result<(Team, Issuer, Vec<Caller>)> {
     let team = Team::start().await?;
     team.project("rival", roles("rival")).await?;
     let commit = team.push("web", &[deployment("web", "work")]);
@@ -207,7 +208,7 @@ pub fn covers<'a>(source: &str, requests: impl Iterator<Item = &'a str> + Clone)
 }
 
 /// Each request, what it needs, and its answer to those who have that. Most writes are made to fail
-/// after the check of rights, so that every caller meets the same state.
+/// after the permission check, so that every caller sees the same state.
 const ROUTES: &[(&str, Need, u16, &str)] = &[
     ("/session/userinfo", Token, 200, "loggedIn"),
     ("/applications", Token, 200, "items"),
@@ -244,43 +245,43 @@ const ROUTES: &[(&str, Need, u16, &str)] = &[
     ("/applications/web/events", App, 200, "items"),
     (
         "/applications/web/logs",
-        Right("logs"),
+        Permission("logs"),
         200,
         "simulated log",
     ),
     (
         "/applications/web/pods/nothing/logs",
-        Right("logs"),
+        Permission("logs"),
         404,
         "Pod",
     ),
     (
         r#"POST /applications/web/sync {"syncOptions":{"items":["Odd=1"]}}"#,
-        Right("sync"),
+        Permission("sync"),
         400,
         "Odd",
     ),
     (
         r#"POST /applications/web/rollback {"id":"9"}"#,
-        Right("sync"),
+        Permission("sync"),
         400,
         "no deployment with id 9",
     ),
     (
         "DELETE /applications/web/operation",
-        Right("sync"),
+        Permission("sync"),
         409,
         "no operation",
     ),
     (
         "POST /applications/web/confirm-deletion",
-        Right("sync"),
+        Permission("sync"),
         409,
         "no deletion waits",
     ),
     (
         r#"POST /applications/web/resource/actions?kind=Deployment "abort""#,
-        Right("action"),
+        Permission("action"),
         400,
         "only a Rollout",
     ),
@@ -315,8 +316,8 @@ const ROUTES: &[(&str, Need, u16, &str)] = &[
 ];
 
 #[tokio::test]
-async fn each_route_admits_exactly_those_with_its_right() -> Result<()> {
-    let (team, _issuer, callers) = stage().await?;
+async fn each_route_admits_exactly_those_with_its_permission() -> Result<()> {
+    let (team, _issuer, callers) = set_up().await?;
     covers(
         include_str!("../../../../engine-tenant/crates/server/src/api/routes.rs"),
         ROUTES.iter().map(|route| route.0),
@@ -333,7 +334,7 @@ async fn each_route_admits_exactly_those_with_its_right() -> Result<()> {
         }
         anyhow::Ok(())
     };
-    // A wrong token is kept waiting, in case it is only new.
+    // The refusal of an unknown token is delayed, in case the token has only just been issued.
     let (known, unknown): (Vec<_>, Vec<_>) =
         callers.iter().partition(|caller| caller.holds("token"));
     let refused = unknown
@@ -405,7 +406,7 @@ async fn each_route_admits_exactly_those_with_its_right() -> Result<()> {
     for caller in &callers {
         visit(
             caller,
-            &[("DELETE /applications/web", Right("delete"), 200, "{}")],
+            &[("DELETE /applications/web", Permission("delete"), 200, "{}")],
         )
         .await?;
     }

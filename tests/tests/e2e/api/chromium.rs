@@ -17,15 +17,17 @@ pub const ESCAPE: &str = "\u{e00c}";
 /// The window's width at the start.
 const DESKTOP: u32 = 1280;
 const PHONE: u32 = 390;
-/// Gives what is wrong with a page's layout: a page wider than its window, or a sentence in a
+/// Returns what is wrong with a page's layout: a page wider than its window, or a sentence in a
 /// column of a few letters.
 const LAYOUT_FAULTS: &str = "
-    const faults = document.documentElement.scrollWidth > innerWidth ? ['the page is wider than its window'] : [];
+    const faults = document.documentElement.scrollWidth > innerWidth ? ['the page is wider than \
+        its window'] : [];
     const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
     while (texts.nextNode()) {
         const range = document.createRange();
         range.selectNode(texts.currentNode);
-        const isSqueezed = range.getClientRects().length > 2 && range.getBoundingClientRect().width < 110;
+        const isSqueezed = range.getClientRects().length > 2 && \
+            range.getBoundingClientRect().width < 110;
         if (isSqueezed) faults.push(texts.currentNode.data);
     }
     return faults";
@@ -83,7 +85,10 @@ impl Browser {
                 .is_root()
                 .then_some("--no-sandbox"),
         );
-        let wanted = json!({"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "WARNING"}});
+        let wanted = json!({
+            "goog:chromeOptions": {"args": flags},
+            "goog:loggingPrefs": {"browser": "WARNING"},
+        });
         let opened = post(
             &format!("{url}/session"),
             json!({"capabilities": {"alwaysMatch": wanted}}),
@@ -103,7 +108,12 @@ impl Browser {
     }
 
     async fn resize(&self, width: u32) -> Result<()> {
-        let size = json!({"width": width, "height": if width == PHONE { 1300 } else { 880 }, "deviceScaleFactor": 1, "mobile": false});
+        let size = json!({
+            "width": width,
+            "height": if width == PHONE { 1300 } else { 880 },
+            "deviceScaleFactor": 1,
+            "mobile": false,
+        });
         self.emulate("setDeviceMetricsOverride", size).await
     }
 
@@ -155,11 +165,11 @@ impl Browser {
     }
 
     /// Checks the page's layout on a phone and on a desktop. With `TANDEM_SCREENSHOTS` set to a
-    /// folder, it leaves a picture of each there.
-    pub async fn look(&self, name: &str) -> Result<()> {
+    /// folder, it saves a screenshot of each there.
+    pub async fn check_layout(&self, name: &str) -> Result<()> {
         for (device, width) in [("phone", PHONE), ("desktop", DESKTOP)] {
             self.resize(width).await?;
-            self.photograph(&format!("{name}-{device}")).await?;
+            self.screenshot(&format!("{name}-{device}")).await?;
             let faults = self.run(LAYOUT_FAULTS, json!([])).await?;
             ensure!(faults == json!([]), "{name} on a {device}: {faults}");
         }
@@ -205,7 +215,7 @@ impl Browser {
             .map(drop)
     }
 
-    /// Waits until the first element that fits shows a text.
+    /// Waits until the first matching element shows a text.
     pub async fn shows(&self, selector: &str, text: &str) {
         eventually(&format!("{selector} shows {text:?}"), async || {
             let shown = self
@@ -233,7 +243,7 @@ impl Browser {
     }
 
     /// Scripts' errors, and whatever the content security policy has blocked, since the last call.
-    pub async fn complaints(&self) -> Result<Value> {
+    pub async fn console_errors(&self) -> Result<Value> {
         self.call("/se/log", json!({"type": "browser"})).await
     }
 
@@ -246,8 +256,8 @@ impl Browser {
         .await
     }
 
-    /// Leaves a picture in the folder that `TANDEM_SCREENSHOTS` names, if that is set.
-    pub async fn photograph(&self, name: &str) -> Result<()> {
+    /// Saves a screenshot in the folder that `TANDEM_SCREENSHOTS` names, if that is set.
+    pub async fn screenshot(&self, name: &str) -> Result<()> {
         let Some(folder) = env::var_os("TANDEM_SCREENSHOTS") else {
             return Ok(());
         };

@@ -7,25 +7,30 @@ use http::{HeaderMap, Method};
 use serde_json::{Value, json};
 use tandem_manifest::Object;
 use tandem_tests::{
-    sandbox::{Access, Engine, PATIENCE, Program},
+    sandbox::{Access, Engine, Program, TIMEOUT},
     tenant::{PROJECT, Tenant},
 };
 
-/// A patch that makes an Application wait to be asked.
+/// A patch that turns off an Application's automated sync.
 pub fn manual() -> Value {
     json!({"syncPolicy": null})
 }
 
-/// A role of `project`, from rights such as `applications, get, *, allow`. The group of the same
-/// name holds it.
-pub fn role(project: &str, name: &str, rights: &[&str]) -> Value {
-    let line = |right: &&str| {
-        let [resource, action, apps, effect] = right.split(", ").collect::<Vec<_>>()[..] else {
-            panic!("{right}")
+/// A role of `project`, from permissions such as `applications, get, *, allow`. The group of the
+/// same name holds it.
+pub fn role(project: &str, name: &str, permissions: &[&str]) -> Value {
+    let line = |permission: &&str| {
+        let [resource, action, apps, effect] = permission.split(", ").collect::<Vec<_>>()[..]
+        else {
+            panic!("{permission}")
         };
         format!("p, proj:{project}:{name}, {resource}, {action}, {project}/{apps}, {effect}")
     };
-    json!({"name": name, "policies": rights.iter().map(line).collect::<Value>(), "groups": [format!("{project}-{name}")]})
+    json!({
+        "name": name,
+        "policies": permissions.iter().map(line).collect::<Value>(),
+        "groups": [format!("{project}-{name}")],
+    })
 }
 
 /// The roles `deployer`, `viewer`, `owner` and `barred`.
@@ -82,7 +87,7 @@ pub fn http() -> reqwest::Client {
     let builder = reqwest::Client::builder()
         .no_proxy()
         .tls_certs_only([])
-        .timeout(PATIENCE);
+        .timeout(TIMEOUT);
     builder
         .redirect(reqwest::redirect::Policy::none())
         .build()

@@ -1,5 +1,5 @@
-//! In a real browser: the pages of live objects, when there are many, when they go, and when a
-//! person steers one.
+//! In a real browser: the pages of live objects, when there are many, when they are deleted, and
+//! when a person runs an action on one.
 
 use anyhow::{Result, ensure};
 use serde_json::json;
@@ -10,15 +10,17 @@ use tandem_tests::{
 
 use crate::api::{chromium::Browser, commands::deploy_paused_rollout, fixture::Team};
 
-/// Gives the end of each Pod's name in the tree, where all of that end is in sight.
+/// Returns the end of each Pod's name in the tree, where all of that end is visible.
 const VISIBLE_ENDS: &str = "
     const ends = [...document.querySelectorAll('a.node[href*=\"kind=Pod\"] .name > :last-child')];
-    const fits = (end) => end.getBoundingClientRect().right <= end.closest('.label').getBoundingClientRect().right + 1;
+    const fits = (end) => end.getBoundingClientRect().right <= \
+        end.closest('.label').getBoundingClientRect().right + 1;
     return [...new Set(ends.filter(fits).map(end => end.innerText))].length";
 
 #[tokio::test]
 #[ignore = "needs Chromium and chromedriver"]
-async fn thirty_pods_with_long_names_can_be_told_apart_read_and_seen_to_go() -> Result<()> {
+async fn thirty_pods_with_long_names_can_be_told_apart_and_read_and_disappear_when_deleted()
+-> Result<()> {
     let (team, browser) = tokio::try_join!(Team::start(), Browser::start())?;
     let mut many = deployment("payments-reconciliation-worker-eu-west", "work");
     many["spec"]["replicas"] = 30.into();
@@ -35,7 +37,7 @@ async fn thirty_pods_with_long_names_can_be_told_apart_read_and_seen_to_go() -> 
     browser.shows("h1", "That did not work").await;
     browser.visit(&team, "web").await?;
     assert_eq!(browser.run(VISIBLE_ENDS, json!([])).await?, 24);
-    browser.look("long-names").await?;
+    browser.check_layout("long-names").await?;
     browser.visit(&team, "web/logs").await?;
     browser.shows("#log-limit", "Showing 20 of 30 Pods").await;
     let beginnings =
@@ -44,7 +46,7 @@ async fn thirty_pods_with_long_names_can_be_told_apart_read_and_seen_to_go() -> 
         browser.run(beginnings, json!([])).await
     })
     .await;
-    browser.look("many-logs").await?;
+    browser.check_layout("many-logs").await?;
 
     let pod = team.cluster.list("Pod", &team.namespace).await?.remove(0);
     browser
@@ -54,12 +56,12 @@ async fn thirty_pods_with_long_names_can_be_told_apart_read_and_seen_to_go() -> 
         )
         .await?;
     browser.shows("#resource .badge", "Healthy").await;
-    browser.look("pod").await?;
+    browser.check_layout("pod").await?;
     team.cluster
         .delete("Pod", &team.namespace, pod.name())
         .await?;
     browser.shows("#resource", "has no such object now").await;
-    browser.look("deleted-pod").await?;
+    browser.check_layout("deleted-pod").await?;
     team.cluster
         .delete("Application", &team.home, "web")
         .await?;
@@ -78,7 +80,7 @@ async fn promote_and_abort_ask_first_and_act_only_on_the_version_that_was_shown(
     browser
         .shows("#resume-dialog:popover-open", "Promote web?")
         .await;
-    browser.look("promote-dialog").await?;
+    browser.check_layout("promote-dialog").await?;
     let mut newer = team.get("Rollout", "web").await?;
     newer.0["status"]["currentPodHash"] = "c".into();
     let path = format!(

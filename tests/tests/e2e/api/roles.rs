@@ -10,7 +10,7 @@ use tandem_tests::{
 };
 
 use crate::api::{
-    console::Jar,
+    console::CookieJar,
     fixture::{Team, holds, manual},
     issuer::Issuer,
 };
@@ -82,7 +82,8 @@ metadata: {name: shop}
 spec:
   namespaces: [shop]
   repos: ['https://git.example.com/shop.git']
-  members: [{group: shop-devs, role: edit}, {group: auditors, role: view}, {user: grace@example.com, role: edit}]
+  members: [{group: shop-devs, role: edit}, {group: auditors, role: view}, \
+      {user: grace@example.com, role: edit}]
 ";
 
 #[tokio::test]
@@ -114,13 +115,13 @@ async fn a_tenant_s_members_get_the_role_that_it_names() -> Result<()> {
     );
     let developer = issuer.person("shop-devs");
     let auditor = issuer.person("auditors");
-    let stranger = issuer.person("staff");
+    let non_member = issuer.person("staff");
     let get = async |token| anyhow::Ok(team.call(token, "/applications/web").await?.status);
     eventually_eq("a member sees the application", 200, async || {
         get(&auditor).await
     })
     .await;
-    assert_eq!(get(&stranger).await?, 404);
+    assert_eq!(get(&non_member).await?, 404);
     team.call(&auditor, "POST /applications/web/sync")
         .await?
         .is(403, "applications, sync");
@@ -161,7 +162,12 @@ async fn argo_cd_s_policy_and_settings_restrict_as_they_did_there() -> Result<()
     issuer
         .configure(&team, json!({"refreshTokenThreshold": "5m"}))
         .await?;
-    let rbac = json!({"policy.csv": POLICY, "policy.default": "role:none", "scopes": "[groups, email]", "colour": "red"});
+    let rbac = json!({
+        "policy.csv": POLICY,
+        "policy.default": "role:none",
+        "scopes": "[groups, email]",
+        "colour": "red",
+    });
     team.configure("argocd-rbac-cm", rbac).await?;
     for named in [
         "refreshTokenThreshold is not read",
@@ -174,7 +180,7 @@ async fn argo_cd_s_policy_and_settings_restrict_as_they_did_there() -> Result<()
     let with = |verified: Option<&str>| {
         issuer.sign("ES256", &issuer.claims(json!({"email_verified": verified})))
     };
-    eventually_eq("an address with no flag counts", 200, async || {
+    eventually_eq("an address with no flag is accepted", 200, async || {
         status(&with(None), "/applications/web").await
     })
     .await;
@@ -193,7 +199,7 @@ async fn argo_cd_s_policy_and_settings_restrict_as_they_did_there() -> Result<()
     const ROLLBACK: &str = r#"POST /applications/web/rollback {"id":9}"#;
     let history = format!("/applications/{}/web/history", team.home);
     let has_button = async |token| {
-        let page = Jar::sign_in(engine, token)
+        let page = CookieJar::sign_in(engine, token)
             .await?
             .send(engine, &history, &[])
             .await?
@@ -208,7 +214,7 @@ async fn argo_cd_s_policy_and_settings_restrict_as_they_did_there() -> Result<()
     team.cluster
         .merge("ConfigMap", &team.home, "argocd-cm", enforce)
         .await?;
-    eventually_eq("a rollback needs its own right", 403, async || {
+    eventually_eq("a rollback needs its own permission", 403, async || {
         status(&junior, ROLLBACK).await
     })
     .await;

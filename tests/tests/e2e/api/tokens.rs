@@ -1,4 +1,4 @@
-//! Which tokens count, for how long, and on which replica.
+//! Which tokens are valid, for how long, and on which replica.
 
 use std::{collections::HashMap, fs};
 
@@ -10,7 +10,7 @@ use tandem_tests::{
 };
 
 use crate::api::{
-    console::{Jar, cookies},
+    console::{CookieJar, cookies},
     fixture::{Team, call, holds, manual, roles},
     issuer::Issuer,
     sessions::command_line_token,
@@ -94,7 +94,7 @@ async fn a_token_ends_when_it_expires_is_revoked_or_loses_its_role_or_project() 
         .await?;
     team.project(PROJECT, roles(PROJECT)).await?;
     let new = team.token("owner").await;
-    eventually_eq("the new token counts", 200, async || {
+    eventually_eq("the new token is accepted", 200, async || {
         Ok(team.call(&new, "/applications").await?.status)
     })
     .await;
@@ -109,8 +109,8 @@ async fn a_token_ends_when_it_expires_is_revoked_or_loses_its_role_or_project() 
 }
 
 #[tokio::test]
-async fn an_id_token_counts_only_if_its_signature_issuer_audience_and_time_are_right() -> Result<()>
-{
+async fn an_id_token_is_valid_only_if_its_signature_issuer_audience_and_time_are_right()
+-> Result<()> {
     let team = Team::start().await?;
     let issuer = Issuer::trusted_by(&team).await?;
     let with = |patch| issuer.sign("ES256", &issuer.claims(patch));
@@ -209,8 +209,8 @@ async fn a_standby_serves_the_api_and_can_do_so_over_tls() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_project_that_is_being_deleted_issues_no_token_and_its_tokens_end_with_its_last_application()
--> Result<()> {
+async fn a_terminating_project_issues_no_token_and_its_tokens_end_with_its_last_app() -> Result<()>
+{
     let team = Team::start().await?;
     team.push("web", &[config_map("settings", "one")]);
     team.app("web", manual()).await?;
@@ -259,7 +259,11 @@ async fn groups_come_from_user_info_or_graph_and_a_workload_identity_replaces_th
     let engine =
         &Engine::start(run.env("AZURE_FEDERATED_TOKEN_FILE", folder.path().join("token"))).await?;
     let graph = issuer.server.url("/graph");
-    let azure = json!({"useWorkloadIdentity": true, "enableUserGroupOverageClaim": true, "graphApiEndpoint": graph});
+    let azure = json!({
+        "useWorkloadIdentity": true,
+        "enableUserGroupOverageClaim": true,
+        "graphApiEndpoint": graph,
+    });
     for (mut settings, hint, group) in [
         (
             json!({"enableUserInfoGroups": true, "userInfoPath": "/me"}),
@@ -270,8 +274,10 @@ async fn groups_come_from_user_info_or_graph_and_a_workload_identity_replaces_th
     ] {
         settings["domainHint"] = hint.into();
         issuer.configure(&team, settings).await?;
-        let begun = eventually("the settings count", async || {
-            let answer = Jar::default().send(engine, "/auth/login", &[]).await?;
+        let begun = eventually("the settings take effect", async || {
+            let answer = CookieJar::default()
+                .send(engine, "/auth/login", &[])
+                .await?;
             ensure!(
                 answer
                     .header("location")
@@ -285,10 +291,14 @@ async fn groups_come_from_user_info_or_graph_and_a_workload_identity_replaces_th
             .query_pairs()
             .into_owned()
             .collect();
-        let claims = json!({"nonce": sent["nonce"], "groups": ["stale"], "_claim_names": {"groups": "src1"}});
+        let claims = json!({
+            "nonce": sent["nonce"],
+            "groups": ["stale"],
+            "_claim_names": {"groups": "src1"},
+        });
         let id_token = issuer.sign("ES256", &issuer.claims(claims));
         let back = format!("/auth/callback?state={}&code={id_token}", sent["state"]);
-        let done = Jar::with(cookies(&begun))
+        let done = CookieJar::with(cookies(&begun))
             .send(engine, &back, &[])
             .await?
             .is(303, "");
@@ -304,13 +314,13 @@ async fn groups_come_from_user_info_or_graph_and_a_workload_identity_replaces_th
             .await?
             .is(401, "does not tell your groups");
     }
-    let trades = issuer
+    let token_requests = issuer
         .server
         .received()
         .into_iter()
         .filter(|request| request.path == "/token");
     assert_eq!(
-        Vec::from_iter(trades.map(|it| it.body.ends_with("&client_assertion=federated"))),
+        Vec::from_iter(token_requests.map(|it| it.body.ends_with("&client_assertion=federated"))),
         [false, true]
     );
     Ok(())

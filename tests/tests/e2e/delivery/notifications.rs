@@ -7,7 +7,7 @@ use tandem_tests::{
     tenant::{PROJECT, Tenant, annotated, config_map, deployment, job},
 };
 
-use crate::delivery::{confide, configure};
+use crate::delivery::{apply_secret, configure};
 
 const CONFIG: &str = "argocd-notifications-cm";
 
@@ -30,7 +30,7 @@ async fn subscribe(
 async fn slack(tenant: &Tenant, answer: Value) -> Result<Mock> {
     let slack = Mock::start();
     slack.answer(move |_| Reply::json(&answer));
-    confide(
+    apply_secret(
         tenant,
         "argocd-notifications-secret",
         "",
@@ -47,7 +47,7 @@ async fn slack(tenant: &Tenant, answer: Value) -> Result<Mock> {
 }
 
 #[tokio::test]
-async fn a_failed_sync_is_told_to_the_annotated_channel_once_even_across_a_restart() -> Result<()> {
+async fn a_failed_sync_is_sent_to_the_annotated_channel_once_even_across_a_restart() -> Result<()> {
     let mut tenant = Tenant::start().await?;
     let slack = slack(&tenant, json!({"ok": true})).await?;
     let failing = [
@@ -56,7 +56,12 @@ async fn a_failed_sync_is_told_to_the_annotated_channel_once_even_across_a_resta
     ];
     let first = tenant.push("web", &failing);
     tenant
-        .app("web", json!({"syncPolicy": {"retry": {"limit": 1, "backoff": {"duration": "1s", "factor": 1}}}}))
+        .app(
+            "web",
+            json!({
+                "syncPolicy": {"retry": {"limit": 1, "backoff": {"duration": "1s", "factor": 1}}},
+            }),
+        )
         .await?;
     subscribe(
         &tenant,
@@ -100,12 +105,15 @@ async fn a_failed_sync_is_told_to_the_annotated_channel_once_even_across_a_resta
 }
 
 #[tokio::test]
-async fn a_projects_subscribers_hear_of_success_deployment_and_degradation_in_order() -> Result<()>
-{
+async fn a_projects_subscribers_are_notified_of_success_deployment_and_degradation_in_order()
+-> Result<()> {
     let tenant = Tenant::start().await?;
     let receiver = Mock::start();
-    let service = json!({"url": receiver.url("/hook"), "basicAuth": {"username": "reader", "password": "$login"}});
-    confide(
+    let service = json!({
+        "url": receiver.url("/hook"),
+        "basicAuth": {"username": "reader", "password": "$login"},
+    });
+    apply_secret(
         &tenant,
         "argocd-notifications-secret",
         "",

@@ -1,20 +1,21 @@
-//! Credentials are planted wherever a team can put one, and looked for in everything that the
-//! engine puts out.
+//! Credentials are planted wherever a team can put one, and looked for in all of the engine's
+//! output.
 
 use anyhow::{Result, ensure};
 use base64::{Engine as _, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use tandem_manifest::Object;
 use tandem_tests::{
-    sandbox::{Mock, PATIENCE, Reply, eventually},
+    sandbox::{Mock, Reply, TIMEOUT, eventually},
     tenant::{ACCOUNT, PROJECT, Tenant, config_map, deployment},
 };
 
-use crate::delivery::{NO_POLLING, confide, configure, wait_value};
+use crate::delivery::{NO_POLLING, apply_secret, configure, wait_value};
 
 /// Every planted value has this in it.
 const MARKER: &str = "marker";
-/// It has no shape, and only its being in the platform's Secret tells that it is one.
+/// It matches no credential pattern, so it can be recognised only because it is in the platform's
+/// Secret.
 const PLATFORM_TOKEN: &str = "marker7Lm2Zx9Vb4Nc8Kd1Rt6";
 const LOOKUP: &str = "{{ (lookup `v1` `Secret` .Release.Namespace `db`).data.pin | b64dec }}";
 const APPS: [&str; 6] = ["web", "helm", "slip", "refused", "parent", "member"];
@@ -45,7 +46,12 @@ fn web_chart(tenant: &Tenant, version: &str) {
     workload["spec"]["template"]["spec"]["containers"][0]["env"] =
         json!([{"name": "PIN", "value": LOOKUP}]);
     let metadata = json!({"name": "key", "annotations": {"example.com/copy": "marker-annotation"}});
-    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"a": "marker-data"}});
+    let secret = json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": metadata,
+        "stringData": {"a": "marker-data"},
+    });
     let version = config_map("version", &format!("{{{{ .Values.word }}}} {version}"));
     chart(
         tenant,
@@ -54,7 +60,7 @@ fn web_chart(tenant: &Tenant, version: &str) {
     );
 }
 
-/// Declares the Applications and the set, and gives the commit.
+/// Declares the Applications and the set, and returns the commit.
 async fn plant(tenant: &Tenant, values: &Mock, receiver: &Mock) -> Result<String> {
     let url = with_login(tenant, "marker-git");
     tenant.repo.require_token("marker-git");
@@ -62,8 +68,8 @@ async fn plant(tenant: &Tenant, values: &Mock, receiver: &Mock) -> Result<String
         "token=marker-query" => Reply::status(200).body("word: version"),
         _ => Reply::status(403),
     });
-    let rights = ["applications", "applicationsets", "logs"];
-    let policies = rights
+    let resources = ["applications", "applicationsets", "logs"];
+    let policies = resources
         .map(|resource| format!("p, proj:{PROJECT}:owner, {resource}, *, {PROJECT}/*, allow"));
     let roles = json!([{"name": "owner", "policies": policies}]);
     tenant
@@ -82,7 +88,7 @@ async fn plant(tenant: &Tenant, values: &Mock, receiver: &Mock) -> Result<String
         json!({"resource.sensitive.mask.annotations": "a, example.com/copy"}),
     )
     .await?;
-    confide(
+    apply_secret(
         tenant,
         "argocd-notifications-secret",
         "",
@@ -106,9 +112,9 @@ async fn plant(tenant: &Tenant, values: &Mock, receiver: &Mock) -> Result<String
     let mut refused = config_map("refused", "1");
     refused["metadata"]["labels"] = json!({"pin": LOOKUP});
     chart(tenant, "refused", &[refused]);
-    let slip =
+    let malformed =
         "apiVersion: v1\nkind: Secret\nmetadata: {name: slip}\nstringData: {password:marker-key}\n";
-    tenant.repo.write("slip/all.yaml", slip);
+    tenant.repo.write("slip/all.yaml", malformed);
     let mut child = tenant.application(
         "child",
         json!({"source": {"repoURL": with_login(tenant, "marker-child")}}),
@@ -144,9 +150,17 @@ async fn plant(tenant: &Tenant, values: &Mock, receiver: &Mock) -> Result<String
     let member = tenant.application("member", json!({"source": {"repoURL": url}}));
     let everyone = json!({"key": "wave", "operator": "In", "values": ["1"]});
     let set = json!({
-        "generators": [{"git": {"repoURL": url, "revision": "main", "directories": [{"path": "member"}]}}],
-        "strategy": {"type": "RollingSync", "rollingSync": {"steps": [{"matchExpressions": [everyone]}]}},
-        "template": {"metadata": {"name": "member", "labels": {"wave": "1"}}, "spec": member.0["spec"]},
+        "generators": [{
+            "git": {"repoURL": url, "revision": "main", "directories": [{"path": "member"}]},
+        }],
+        "strategy": {
+            "type": "RollingSync",
+            "rollingSync": {"steps": [{"matchExpressions": [everyone]}]},
+        },
+        "template": {
+            "metadata": {"name": "member", "labels": {"wave": "1"}},
+            "spec": member.0["spec"],
+        },
     });
     tenant
         .cluster
@@ -203,7 +217,7 @@ async fn outputs(tenant: &Tenant, token: &str, receiver: &Mock) -> Result<Vec<(S
     let client = reqwest::Client::builder()
         .no_proxy()
         .tls_certs_only([])
-        .timeout(PATIENCE);
+        .timeout(TIMEOUT);
     let client = client.redirect(reqwest::redirect::Policy::none()).build()?;
     let form = client
         .post(tenant.engine.url("/login"))

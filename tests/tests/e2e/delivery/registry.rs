@@ -20,13 +20,13 @@ use ring::{
 };
 use serde_json::{Value, json};
 use tandem_tests::{
-    sandbox::{Mock, PATIENCE, Reply, command, scratch, within},
+    sandbox::{Mock, Reply, TIMEOUT, command, scratch, within},
     tenant::{PROJECT, Tenant},
     tool,
 };
 use tempfile::TempDir;
 
-use crate::delivery::{NO_POLLING, confide, configure, wait_value};
+use crate::delivery::{NO_POLLING, apply_secret, configure, wait_value};
 
 const PROGRAM: &str = "TANDEM_REGISTRY";
 const PASSWORD: &str = "sesame";
@@ -70,7 +70,7 @@ impl Registry {
             host: String::new(),
             folder,
         };
-        registry.host = within(PATIENCE, "the registry listens", async || {
+        registry.host = within(TIMEOUT, "the registry listens", async || {
             let log = registry.log();
             let (_, rest) = log
                 .split_once("listening on ")
@@ -81,7 +81,7 @@ impl Registry {
         Ok(registry)
     }
 
-    /// Serves HTTPS and asks for a password. Also gives its certificate.
+    /// Serves HTTPS and asks for a password. Also returns its certificate.
     async fn with_passwords(storage: &Path) -> Result<(Self, String)> {
         let key = KeyPair::generate()?;
         let certificate = certificate(&key)?;
@@ -114,20 +114,36 @@ impl Registry {
             json!({"typ": "JWT", "alg": "ES256", "x5c": [STANDARD.encode(certificate.der())]});
         let now = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs();
         issuer.answer(move |request| {
-            let scope =
-                url::form_urlencoded::parse(request.query.as_bytes()).find(|(key, _)| key == "scope").unwrap().1;
+            let scope = url::form_urlencoded::parse(request.query.as_bytes())
+                .find(|(key, _)| key == "scope")
+                .unwrap()
+                .1;
             let name = scope.split(':').nth(1).unwrap();
             let may_pull = name.starts_with("public/") || request.header("authorization") == LOGIN;
             let actions = if may_pull { json!(["pull"]) } else { json!([]) };
             let access = json!([{"type": "repository", "name": name, "actions": actions}]);
-            let claims =
-                json!({"iss": "issuer", "aud": "charts", "nbf": now - 60, "exp": now + 3600, "access": access});
-            let signed = [&header, &claims].map(|part| URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
+            let claims = json!({
+                "iss": "issuer",
+                "aud": "charts",
+                "nbf": now - 60,
+                "exp": now + 3600,
+                "access": access,
+            });
+            let signed = [&header, &claims]
+                .map(|part| URL_SAFE_NO_PAD.encode(part.to_string()))
+                .join(".");
             let signature = signer.sign(&random, signed.as_bytes()).unwrap();
-            Reply::json(&json!({"token": format!("{signed}.{}", URL_SAFE_NO_PAD.encode(signature))}))
+            Reply::json(&json!({
+                "token": format!("{signed}.{}", URL_SAFE_NO_PAD.encode(signature)),
+            }))
         });
         let bundle = write(storage, "issuer.crt", &certificate.pem())?;
-        let token = json!({"realm": issuer.url("/token"), "service": "charts", "issuer": "issuer", "rootcertbundle": bundle});
+        let token = json!({
+            "realm": issuer.url("/token"),
+            "service": "charts",
+            "issuer": "issuer",
+            "rootcertbundle": bundle,
+        });
         Self::start(storage, json!({"auth": {"token": token}})).await
     }
 
@@ -190,7 +206,7 @@ fn certificate(key: &KeyPair) -> Result<rcgen::Certificate> {
     Ok(CertificateParams::new(["127.0.0.1".to_owned()])?.self_signed(key)?)
 }
 
-/// Gives the file's path.
+/// Returns the file's path.
 fn write(folder: &Path, name: &str, text: &str) -> Result<String> {
     let path = folder.join(name);
     fs::write(&path, text)?;
@@ -220,7 +236,7 @@ async fn an_open_registry_serves_versions_and_ranges_and_is_left_alone_at_rest()
     tenant
         .project(PROJECT, json!({"sourceRepos": [repository]}))
         .await?;
-    confide(
+    apply_secret(
         &tenant,
         "open",
         "repository",
@@ -283,7 +299,11 @@ async fn a_registry_with_passwords_serves_a_source_and_a_dependency_to_the_proje
             .project(project, json!({"sourceRepos": ["*"]}))
             .await?;
     }
-    let needs = json!([{"name": "web", "version": "1.0.0", "repository": format!("oci://{repository}/libraries")}]);
+    let needs = json!([{
+        "name": "web",
+        "version": "1.0.0",
+        "repository": format!("oci://{repository}/libraries"),
+    }]);
     let umbrella =
         json!({"apiVersion": "v2", "name": "all", "version": "0.1.0", "dependencies": needs});
     tenant
@@ -329,15 +349,27 @@ async fn a_registry_with_tokens_serves_what_an_index_names_and_never_gets_the_in
     let issuer = Mock::start();
     let index = Mock::start();
     let registry = Registry::with_tokens(storage.path(), &issuer).await?;
-    let release = |folder, version| json!({"version": version, "urls": [format!("oci://{}/{folder}/web:{version}", registry.host)]});
+    let release = |folder, version| {
+        json!({
+            "version": version,
+            "urls": [format!("oci://{}/{folder}/web:{version}", registry.host)],
+        })
+    };
     let entries =
         json!({"entries": {"web": [release("public", "1.0.0"), release("private", "2.0.0")]}});
     index.answer(move |_| Reply::json(&entries));
     let charts = index.url("/charts");
     let private = format!("{}/private", registry.host);
-    let login = |url| json!({"url": url, "username": "reader", "password": PASSWORD, "insecureOCIForceHttp": "true"});
-    confide(&tenant, "index", "repository", login(&charts)).await?;
-    confide(&tenant, "private", "repository", login(&private)).await?;
+    let login = |url| {
+        json!({
+            "url": url,
+            "username": "reader",
+            "password": PASSWORD,
+            "insecureOCIForceHttp": "true",
+        })
+    };
+    apply_secret(&tenant, "index", "repository", login(&charts)).await?;
+    apply_secret(&tenant, "private", "repository", login(&private)).await?;
     tenant
         .project(PROJECT, json!({"sourceRepos": [charts]}))
         .await?;

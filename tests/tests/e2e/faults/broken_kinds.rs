@@ -1,5 +1,4 @@
-//! A kind that the API server cannot serve troubles only its users, and none of its objects is
-//! lost.
+//! A kind that the API server cannot serve affects only its users, and none of its objects is lost.
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
@@ -17,14 +16,27 @@ const KIND: &str = "Widget.example.com";
 /// Widgets are stored as `v1` and declared as `v2`, so each request needs a conversion.
 fn definition(conversion: &Value) -> Object {
     let schema = json!({"openAPIV3Schema": {"type": "object"}});
-    let version = |name: &str| json!({"name": name, "served": true, "storage": name == "v1", "schema": schema});
+    let version = |name: &str| {
+        json!({
+            "name": name,
+            "served": true,
+            "storage": name == "v1",
+            "schema": schema,
+        })
+    };
     let names = json!({"kind": "Widget", "plural": "widgets"});
     let versions = [version("v1"), version("v2")];
     Object(json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
         "metadata": {"name": "widgets.example.com"},
-        "spec": {"group": "example.com", "scope": "Namespaced", "names": names, "versions": versions, "conversion": conversion},
+        "spec": {
+            "group": "example.com",
+            "scope": "Namespaced",
+            "names": names,
+            "versions": versions,
+            "conversion": conversion,
+        },
     }))
 }
 
@@ -46,7 +58,7 @@ fn declare(world: &World, names: &[&str]) {
     );
 }
 
-/// Waits until these are all the Widgets of each engine, and gives their UIDs.
+/// Waits until these are all the Widgets of each engine, and returns their UIDs.
 async fn converge(world: &mut World, names: &[&str]) -> Result<Vec<String>> {
     world.settle().await?;
     world
@@ -123,7 +135,10 @@ async fn a_dead_aggregated_api_or_conversion_webhook_delays_no_other_kind_and_lo
     let uids = converge(&mut world, &["a", "b", "c"]).await?;
 
     // The group is handed to a Service that does not exist.
-    let backend = json!({"service": {"namespace": "default", "name": "nowhere"}, "insecureSkipTLSVerify": true});
+    let backend = json!({
+        "service": {"namespace": "default", "name": "nowhere"},
+        "insecureSkipTLSVerify": true,
+    });
     let managed =
         |value: Value| json!({"labels": {"kube-aggregator.kubernetes.io/automanaged": value}});
     cluster
@@ -141,7 +156,10 @@ async fn a_dead_aggregated_api_or_conversion_webhook_delays_no_other_kind_and_lo
     other.push(&[("namespace.yaml", ""), ("README.md", "moved")]);
     other.mentions("sync/errors", "example.com").await?;
     drop(other);
-    let local = json!({"metadata": managed(json!("true")), "spec": {"service": null, "insecureSkipTLSVerify": null}});
+    let local = json!({
+        "metadata": managed(json!("true")),
+        "spec": {"service": null, "insecureSkipTLSVerify": null},
+    });
     cluster
         .merge("APIService", "", "v2.example.com", local)
         .await?;
@@ -152,7 +170,10 @@ async fn a_dead_aggregated_api_or_conversion_webhook_delays_no_other_kind_and_lo
 
     // The mock does not speak TLS, so no conversion succeeds.
     let mock = Mock::start();
-    let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": {"url": mock.url("/").replace("http:", "https:")}});
+    let webhook = json!({
+        "conversionReviewVersions": ["v1"],
+        "clientConfig": {"url": mock.url("/").replace("http:", "https:")},
+    });
     cluster
         .apply_object(&definition(
             &json!({"strategy": "Webhook", "webhook": webhook}),

@@ -1,5 +1,5 @@
-//! Seeded runs that mix commits, moves of data, drift and mishaps, and check the invariants after
-//! each round.
+//! Seeded runs that mix commits, moves of data, drift and disruptions, and check the invariants
+//! after each round.
 
 use std::{env, fs, time::Instant};
 
@@ -11,7 +11,9 @@ use tandem_tests::{
     tenant::shared_cluster,
 };
 
-use crate::faults::{mishap::Mishap, replica::OwnCluster, stores::Stores, world::World};
+use crate::faults::{
+    data_items::DataItems, disruption::Disruption, replica::OwnCluster, world::World,
+};
 
 fn setting(name: &str) -> Result<Option<u64>> {
     env::var(name)
@@ -23,28 +25,28 @@ fn setting(name: &str) -> Result<Option<u64>> {
         .transpose()
 }
 
-/// Every mishap comes once before any comes twice.
+/// Every disruption is injected once before any is repeated.
 async fn run(seed: u64, rounds: u64, shares: bool) -> Result<()> {
     eprintln!("TANDEM_SEED={seed}");
     let own = OwnCluster::start().await?;
     let mut world = World::start(own.0, seed, shares).await?;
-    let mut stores = Stores::start(&world).await?;
-    let mut deck = Vec::new();
+    let mut data_items = DataItems::start(&world).await?;
+    let mut remaining = Vec::new();
     for round in 1..=rounds {
         let began = Instant::now();
         for _ in 0..3 {
-            if deck.is_empty() {
-                deck = Mishap::ALL.to_vec();
-                world.dice.shuffle(&mut deck);
+            if remaining.is_empty() {
+                remaining = Disruption::ALL.to_vec();
+                world.rng.shuffle(&mut remaining);
             }
-            match world.dice.u8(..4) {
+            match world.rng.u8(..4) {
                 0 => world.commit(),
                 1 => world.drift().await?,
-                _ => world.cross(),
+                _ => world.change_ownership(),
             }
-            stores.shuffle(&mut world);
+            data_items.shuffle(&mut world);
             world
-                .suffer(deck.remove(0))
+                .inject(remaining.remove(0))
                 .await
                 .with_context(|| format!("round {round} of seed {seed}"))?;
         }
@@ -52,12 +54,12 @@ async fn run(seed: u64, rounds: u64, shares: bool) -> Result<()> {
             .settle()
             .await
             .with_context(|| format!("round {round} of seed {seed}"))?;
-        // Between these, one move of data overtakes another.
+        // In the other rounds, a move of data may begin before the previous one has finished.
         let is_due = round % 3 == 0 || round == rounds;
         let checked = if is_due {
-            stores.settle(&world).await
+            data_items.settle(&world).await
         } else {
-            stores.check(&world).await
+            data_items.check(&world).await
         };
         checked.with_context(|| format!("round {round} of seed {seed}"))?;
         eprintln!("round {round} settled after {:.1?}", began.elapsed());
@@ -66,7 +68,7 @@ async fn run(seed: u64, rounds: u64, shares: bool) -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_short_run_meets_every_mishap_and_keeps_the_invariants() -> Result<()> {
+async fn a_short_run_injects_every_disruption_and_keeps_the_invariants() -> Result<()> {
     run(1, 3, true).await
 }
 
@@ -127,10 +129,12 @@ async fn a_rotated_service_account_token_is_picked_up_without_a_restart() -> Res
                 &format!("{{apiVersion: v1, kind: Secret, metadata: {{name: {name}}}}}"),
             )
             .await?;
-        let wish = json!({"spec": {"boundObjectRef": {"apiVersion": "v1", "kind": "Secret", "name": name}}});
+        let token_request = json!({
+            "spec": {"boundObjectRef": {"apiVersion": "v1", "kind": "Secret", "name": name}},
+        });
         let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token");
         let old = cluster
-            .request(http::Method::POST, &path, Some(&wish))
+            .request(http::Method::POST, &path, Some(&token_request))
             .await?
             .text("/status/token")
             .to_owned();

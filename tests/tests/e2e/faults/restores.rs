@@ -1,5 +1,5 @@
-//! Restores and lost inventories, under both engines at once. What has left Git must not live on
-//! unseen.
+//! Restores and lost inventories, under both engines at once. An object that was removed from Git
+//! must not remain in the cluster unreported.
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -35,7 +35,11 @@ impl Both {
 
     fn push(&self, value: &str, with_account: bool) {
         let objects = |name: &str| {
-            let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": format!("{name}-goes")}});
+            let account = json!({
+                "apiVersion": "v1",
+                "kind": "ServiceAccount",
+                "metadata": {"name": format!("{name}-goes")},
+            });
             let mut objects = vec![config_map(&format!("{name}-stays"), value)];
             objects.extend(with_account.then_some(account));
             objects
@@ -203,7 +207,11 @@ async fn drift_repair_adopts_nothing_that_only_a_restored_inventory_lists() -> R
         let mut text = stays.to_string();
         for number in 0..accounts {
             let annotations = json!({"tandem.gitops/deletion": "allowed"});
-            let metadata = json!({"name": format!("goes-{number}"), "namespace": root.home, "annotations": annotations});
+            let metadata = json!({
+                "name": format!("goes-{number}"),
+                "namespace": root.home,
+                "annotations": annotations,
+            });
             text += &format!(
                 "\n---\n{}",
                 json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})
@@ -270,7 +278,7 @@ async fn after_inventories_were_lost_with_the_engines_down_what_has_left_git_is_
 }
 
 #[tokio::test]
-async fn what_is_of_a_kind_that_nothing_watches_is_found_on_request_or_after_an_older_inventory_is_back()
+async fn objects_of_an_unwatched_kind_are_found_on_request_or_after_an_inventory_restore()
 -> Result<()> {
     let mut both = Both::start(shared_cluster().await?).await?;
     let accounts = both.accounts().await?;

@@ -15,7 +15,7 @@ use tandem_tests::{
 
 use crate::faults::replica::{Replica, unserved_team};
 
-/// With these names, each of two seats gets some.
+/// With these names, each of two replicas is assigned some.
 const TEAMS: [&str; 6] = ["ant", "bee", "cat", "dog", "eel", "fox"];
 const SHARE: &[&str] = &["--share"];
 
@@ -74,7 +74,7 @@ impl Teams {
         Ok(())
     }
 
-    /// Waits until each Application has exactly one worker and each replica some, and gives the
+    /// Waits until each Application has exactly one worker and each replica some, and returns the
     /// replicas' shares.
     async fn shares(&self, replicas: &[&Replica]) -> Vec<Vec<&'static str>> {
         eventually("the Applications are shared out", async || {
@@ -124,7 +124,8 @@ async fn replicas_share_the_applications_and_take_over_from_one_that_is_cut_off(
     teams.deliver("2").await?;
     assert_eq!([written(&first, since), written(&second, since)], *shares);
 
-    // The first replica can still write objects, and has reason to, but cannot renew its seat.
+    // The first replica can still write objects, and has reason to, but cannot renew its shard
+    // lease.
     let cut = Instant::now();
     first
         .proxy
@@ -197,19 +198,22 @@ async fn a_replica_that_restarts_keeps_its_share_and_one_that_dies_loses_it() ->
 }
 
 #[tokio::test]
-async fn applications_that_come_to_be_neighbours_meet_on_one_replica_and_hand_objects_over()
+async fn applications_that_become_neighbours_move_to_one_replica_and_hand_objects_over()
 -> Result<()> {
     let teams = Teams::new().await?;
     let t = &teams.t;
     let first = Replica::beside(t, SHARE).await?;
     let second = Replica::beside(t, SHARE).await?;
     let shares = teams.shares(&[&first, &second]).await;
-    let giver = shares[0][0];
-    let taker = shares[1][0];
-    let namespace = &teams.namespaces[giver];
+    let old_owner = shares[0][0];
+    let new_owner = shares[1][0];
+    let namespace = &teams.namespaces[old_owner];
     t.wait_synced(
-        giver,
-        &t.push(giver, &[config_map(giver, "0"), config_map("data", "1")]),
+        old_owner,
+        &t.push(
+            old_owner,
+            &[config_map(old_owner, "0"), config_map("data", "1")],
+        ),
     )
     .await?;
     let uid = t
@@ -220,15 +224,18 @@ async fn applications_that_come_to_be_neighbours_meet_on_one_replica_and_hand_ob
         .to_owned();
 
     t.patch(
-        taker,
+        new_owner,
         json!({"spec": {"destination": {"namespace": namespace}}}),
     )
     .await?;
-    t.stage(giver, &[config_map(giver, "0")]);
-    let commit = t.push(taker, &[config_map(taker, "0"), config_map("data", "1")]);
+    t.stage(old_owner, &[config_map(old_owner, "0")]);
+    let commit = t.push(
+        new_owner,
+        &[config_map(new_owner, "0"), config_map("data", "1")],
+    );
     let apps = [
-        t.wait_synced(giver, &commit).await?,
-        t.wait_synced(taker, &commit).await?,
+        t.wait_synced(old_owner, &commit).await?,
+        t.wait_synced(new_owner, &commit).await?,
     ];
     assert_eq!(
         apps[0].text("/status/replica"),
@@ -237,11 +244,12 @@ async fn applications_that_come_to_be_neighbours_meet_on_one_replica_and_hand_ob
     let data = t.cluster.get("ConfigMap", namespace, "data").await?;
     assert_eq!(
         (data.uid(), Owner::of(&data)),
-        (&*uid, Some(Owner::App(taker.into())))
+        (&*uid, Some(Owner::App(new_owner.into())))
     );
 
-    // Neither a status that names nobody nor a deleted seat strands an Application.
-    t.patch(giver, json!({"status": {"replica": "nobody@1"}}))
+    // Neither a status that names an unknown replica nor a deleted shard lease leaves an
+    // Application unassigned.
+    t.patch(old_owner, json!({"status": {"replica": "nobody@1"}}))
         .await?;
     t.cluster
         .delete("Lease", &t.home, "engine-tenant-1")
@@ -270,7 +278,8 @@ async fn the_flag_can_be_turned_on_and_off_in_a_rolling_update() -> Result<()> {
     let other = Replica::beside(t, SHARE).await?;
     teams.shares(&[&sharing, &other]).await;
 
-    // The next leader does not share, and the replica that is still seated is slow to see that.
+    // The next leader does not share, and the replica that still holds a shard lease is slow to see
+    // that.
     let new = Replica::beside(t, &[]).await?;
     other.proxy.always(Fault::Status(500), |call| {
         call.verb == "list" || call.name == "engine-tenant"
@@ -284,20 +293,20 @@ async fn the_flag_can_be_turned_on_and_off_in_a_rolling_update() -> Result<()> {
     other.engine.wait_log("stopped sharing the work").await?;
     teams.deliver("3").await?;
     assert_eq!(written(&new, began), TEAMS);
-    let marks = |app: Object| app.0["status"]["replica"].clone();
+    let replica_of = |app: Object| app.0["status"]["replica"].clone();
     assert!(
         t.cluster
             .list("Application", &t.home)
             .await?
             .into_iter()
-            .map(marks)
-            .all(|mark| mark == Value::Null)
+            .map(replica_of)
+            .all(|assigned| assigned == Value::Null)
     );
     Ok(())
 }
 
 #[tokio::test]
-async fn among_replicas_a_set_is_generated_a_push_reaches_its_worker_and_each_event_is_told_once()
+async fn among_replicas_a_set_is_generated_a_push_reaches_its_worker_and_each_event_is_sent_once()
 -> Result<()> {
     let teams = Teams::new().await?;
     let mock = Mock::start();
@@ -307,7 +316,11 @@ async fn among_replicas_a_set_is_generated_a_push_reaches_its_worker_and_each_ev
             "service.webhook.ci": format!("url: {}", mock.url("/")),
             "subscriptions": "[{recipients: [ci], triggers: [on-sync-succeeded]}]",
         }},
-        {"kind": "Secret", "metadata": {"name": "argocd-secret"}, "stringData": {"webhook.gitlab.secret": "word"}},
+        {
+            "kind": "Secret",
+            "metadata": {"name": "argocd-secret"},
+            "stringData": {"webhook.gitlab.secret": "word"},
+        },
     ]);
     for mut object in serde_json::from_value::<Vec<Object>>(settings)? {
         object.0["apiVersion"] = json!("v1");
@@ -326,11 +339,14 @@ async fn among_replicas_a_set_is_generated_a_push_reaches_its_worker_and_each_ev
     let commit = teams.commit("1");
     second
         .engine
-        .push_notice(&t.repo.url(), "word", &[])?
+        .push_webhook(&t.repo.url(), "word", &[])?
         .send()
         .await?
         .error_for_status()?;
-    let template = json!({"metadata": {"name": "{{name}}"}, "spec": t.application("web", json!({})).0["spec"]});
+    let template = json!({
+        "metadata": {"name": "{{name}}"},
+        "spec": t.application("web", json!({})).0["spec"],
+    });
     let spec =
         json!({"generators": [{"list": {"elements": [{"name": "web"}]}}], "template": template});
     t.cluster
@@ -339,17 +355,26 @@ async fn among_replicas_a_set_is_generated_a_push_reaches_its_worker_and_each_ev
     for app in TEAMS.into_iter().chain(["web"]) {
         t.wait_synced(app, &commit).await?;
     }
-    let told = || {
+    let notified = || {
         mock.received()
             .iter()
             .filter(|it| it.json().to_string().contains(&commit[..7]))
             .count()
     };
-    eventually_eq("each sync is told", TEAMS.len() + 1, async || Ok(told())).await;
-    throughout(Duration::from_secs(1), "none is told twice", async || {
-        ensure!(told() == TEAMS.len() + 1);
-        Ok(())
-    })
+    eventually_eq(
+        "each sync has a notification",
+        TEAMS.len() + 1,
+        async || Ok(notified()),
+    )
+    .await;
+    throughout(
+        Duration::from_secs(1),
+        "no notification is sent twice",
+        async || {
+            ensure!(notified() == TEAMS.len() + 1);
+            Ok(())
+        },
+    )
     .await;
     Ok(())
 }

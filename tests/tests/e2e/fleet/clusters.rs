@@ -19,12 +19,14 @@ fn on_each_cluster() -> Value {
     let selector = json!({"matchExpressions": [{"key": "env", "operator": "Exists"}]});
     let metadata = json!({"name": "{{.name}}", "labels": {"env": "{{.metadata.labels.env}}"}});
     let spec = json!({"source": {"path": "apps/web"}, "destination": {"server": "{{.server}}"}});
-    json!({"generators": [{"clusters": {"selector": selector}}], "template": {"metadata": metadata, "spec": spec}})
+    json!({
+        "generators": [{"clusters": {"selector": selector}}],
+        "template": {"metadata": metadata, "spec": spec},
+    })
 }
 
 #[tokio::test]
-async fn a_matrix_of_clusters_and_files_follows_registrations_labels_and_the_template() -> Result<()>
-{
+async fn a_matrix_of_clusters_and_files_follows_registrations_labels_and_template() -> Result<()> {
     let t = Fleet::start().await?;
     let spoke = spoke::shared().await;
     for (tenant, project) in [("cards", PROJECT), ("loans", "bank")] {
@@ -47,9 +49,16 @@ async fn a_matrix_of_clusters_and_files_follows_registrations_labels_and_the_tem
     )
     .await?;
     let clusters = json!({"clusters": {"selector": {"matchLabels": {"tier": "core"}}}});
-    let metadata = json!({"name": "{{.path.basename}}-{{.name}}", "labels": {"region": "{{.metadata.labels.region}}"}});
+    let metadata = json!({
+        "name": "{{.path.basename}}-{{.name}}",
+        "labels": {"region": "{{.metadata.labels.region}}"},
+    });
     let destination = json!({"server": "{{.server}}", "namespace": "{{.namespace}}"});
-    let spec = json!({"project": "{{.project}}", "source": {"path": "apps/{{.path.basename}}"}, "destination": destination});
+    let spec = json!({
+        "project": "{{.project}}",
+        "source": {"path": "apps/{{.path.basename}}"},
+        "destination": destination,
+    });
     // The files come first, because a cluster has a `project` too and the first child wins.
     let generators =
         json!([{"matrix": {"generators": [t.git("files", "tenants/*/app.json"), clusters]}}]);
@@ -109,7 +118,7 @@ async fn a_matrix_of_clusters_and_files_follows_registrations_labels_and_the_tem
 }
 
 #[tokio::test]
-async fn the_canary_cluster_goes_first_and_a_hook_gates_its_leaving() -> Result<()> {
+async fn the_canary_cluster_goes_first_and_a_hook_gates_its_removal() -> Result<()> {
     let t = Fleet::start().await?;
     let spoke = spoke::shared().await;
     t.push(
@@ -125,11 +134,12 @@ async fn the_canary_cluster_goes_first_and_a_hook_gates_its_leaving() -> Result<
     set["strategy"] =
         json!({"type": "RollingSync", "rollingSync": {"steps": [step("canary"), step("prod")]}});
     t.set(set).await?;
-    t.cluster.steer(&t.namespace, "web", Behaviour::Work);
+    t.cluster
+        .set_behaviour(&t.namespace, "web", Behaviour::Work);
     t.wait_report("RolloutProgressing", "step 1 of 2: trial: is Progressing")
         .await?;
     assert_eq!(t.find("Deployment", "web").await?, None);
-    spoke.steer(&t.namespace, "web", Behaviour::Work);
+    spoke.set_behaviour(&t.namespace, "web", Behaviour::Work);
     t.wait_delivered("trial main").await?;
 
     t.cluster
@@ -151,7 +161,7 @@ async fn the_canary_cluster_goes_first_and_a_hook_gates_its_leaving() -> Result<
             .await?
             .is_terminating()
     );
-    spoke.steer(&t.namespace, "drain", Behaviour::Work);
+    spoke.set_behaviour(&t.namespace, "drain", Behaviour::Work);
     t.wait_apps("main").await?;
     assert_eq!(spoke.find("Deployment", &t.namespace, "web").await?, None);
     Ok(())
@@ -246,13 +256,13 @@ async fn a_cluster_that_falls_silent_with_its_watches_open_turns_unknown() -> Re
 }
 
 #[tokio::test]
-async fn the_hub_deploys_as_a_spokes_tenant_and_gives_way_to_its_root_engine() -> Result<()> {
+async fn the_hub_deploys_as_a_spokes_tenant_and_yields_to_its_root_engine() -> Result<()> {
     const THERE: &str = "tenant-payments";
     let t = Fleet::start().await?;
     let spoke = Sandbox::private().await;
     let repos = Repos::publish().await?;
-    let owned = "{apiVersion: v1, kind: ConfigMap, metadata: {name: roots, namespace: tenant-payments}, data: \
-     {key: root}}";
+    let owned = "{apiVersion: v1, kind: ConfigMap, \
+        metadata: {name: roots, namespace: tenant-payments}, data: {key: root}}";
     repos
         .platform
         .write("settings.yaml", owned)

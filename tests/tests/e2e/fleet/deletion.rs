@@ -1,4 +1,4 @@
-//! What goes, and what stays, when an element or a whole set does.
+//! What is deleted and what is kept when an element is removed or a whole set is deleted.
 
 use anyhow::{Result, ensure};
 use serde_json::json;
@@ -33,7 +33,7 @@ async fn deleting_most_of_a_set_waits_for_approval_even_across_a_restart() -> Re
         .remove("apps/c")
         .commit("Retire too many");
     let message = t.wait_report("DeletionHeld", "(2: b, c)").await?;
-    let alarm = async || {
+    let held_metric = async || {
         t.engine
             .metric(
                 "tandem_appset_condition",
@@ -41,7 +41,7 @@ async fn deleting_most_of_a_set_waits_for_approval_even_across_a_restart() -> Re
             )
             .await
     };
-    eventually_eq("the metric shows it", 1.0, alarm).await;
+    eventually_eq("the metric shows it", 1.0, held_metric).await;
     t.engine.terminate().await?;
     t.engine.restart().await?;
     t.folders(&["e", "f"]);
@@ -77,8 +77,7 @@ async fn deleting_most_of_a_set_waits_for_approval_even_across_a_restart() -> Re
 }
 
 #[tokio::test]
-async fn preserved_workloads_outlive_their_folder_and_their_set_and_are_adopted_again() -> Result<()>
-{
+async fn preserved_workloads_outlive_their_folder_and_set_and_are_adopted_again() -> Result<()> {
     let t = Fleet::start().await?;
     t.stage("apps/api", &[deployment("api", "1")]);
     t.folders(&["web"]);
@@ -114,13 +113,13 @@ async fn preserved_workloads_outlive_their_folder_and_their_set_and_are_adopted_
 async fn an_object_that_may_not_be_pruned_or_deleted_outlives_its_manifest_and_its_set()
 -> Result<()> {
     let t = Fleet::start().await?;
-    let precious = annotated(
+    let protected = annotated(
         config_map("cluster", "1"),
         &[("sync-options", "Prune=false,Delete=false")],
     );
     t.push(
         "apps/a",
-        &[config_map("a", "1"), config_map("old", "1"), precious],
+        &[config_map("a", "1"), config_map("old", "1"), protected],
     );
     t.set(json!({})).await?;
     t.wait_delivered("a").await?;
@@ -129,7 +128,7 @@ async fn an_object_that_may_not_be_pruned_or_deleted_outlives_its_manifest_and_i
         .wait_gone("ConfigMap", &t.namespace, "old")
         .await?;
 
-    // The set is the last to go, so whoever waits for it may then take the project away.
+    // The set is deleted last, so whoever waits for it may then delete the project.
     t.cluster.delete(KIND, &t.home, SET).await?;
     t.cluster.wait_gone(KIND, &t.home, SET).await?;
     assert_eq!(
@@ -168,7 +167,7 @@ async fn a_set_that_may_not_delete_or_is_deleted_alone_leaves_its_applications()
 }
 
 #[tokio::test]
-async fn in_reverse_order_dev_stays_until_prod_has_gone() -> Result<()> {
+async fn in_reverse_order_dev_stays_until_prod_is_deleted() -> Result<()> {
     let t = Fleet::start().await?;
     t.stage(
         "apps/prod",
@@ -180,7 +179,11 @@ async fn in_reverse_order_dev_stays_until_prod_has_gone() -> Result<()> {
     t.folders(&["dev"]);
     let steps = json!({"steps": [step("dev"), step("prod")]});
     let strategy = json!({"type": "RollingSync", "deletionOrder": "Reverse", "rollingSync": steps});
-    t.set(json!({"strategy": strategy, "template": {"metadata": {"labels": {"env": "{{.path.basename}}"}}}})).await?;
+    t.set(json!({
+        "strategy": strategy,
+        "template": {"metadata": {"labels": {"env": "{{.path.basename}}"}}},
+    }))
+    .await?;
     t.wait_delivered("dev prod").await?;
 
     t.cluster.delete(KIND, &t.home, SET).await?;
@@ -192,7 +195,8 @@ async fn in_reverse_order_dev_stays_until_prod_has_gone() -> Result<()> {
         Ok(())
     })
     .await;
-    t.cluster.steer(&t.namespace, "drain", Behaviour::Work);
+    t.cluster
+        .set_behaviour(&t.namespace, "drain", Behaviour::Work);
     t.cluster.wait_gone(KIND, &t.home, SET).await?;
     assert_eq!((&*t.apps().await?, &*config_maps(&t).await?), ("", ""));
     Ok(())

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tandem_manifest::Object;
 use tandem_tests::{
-    sandbox::{Audit, PATIENCE, throughout, within},
+    sandbox::{Audit, TIMEOUT, throughout, within},
     tenant::{PROJECT, SERVER, Tenant, config_map},
 };
 
@@ -61,7 +61,11 @@ impl Fleet {
                 "metadata": {"name": "{{.path.basename}}"},
                 "spec": {
                     "project": PROJECT,
-                    "source": {"repoURL": self.repo.url(), "targetRevision": "main", "path": "{{.path.path}}"},
+                    "source": {
+                        "repoURL": self.repo.url(),
+                        "targetRevision": "main",
+                        "path": "{{.path.path}}",
+                    },
                     "destination": {"server": SERVER, "namespace": self.namespace},
                     "syncPolicy": {"automated": {"prune": true}},
                 },
@@ -92,7 +96,7 @@ impl Fleet {
         self.cluster.wait(KIND, &self.home, SET, condition).await
     }
 
-    /// Waits until one of the set's conditions is true with `text` in its message, and gives the
+    /// Waits until one of the set's conditions is true with `text` in its message, and returns the
     /// message.
     pub async fn wait_report(&self, kind: &str, text: &str) -> Result<String> {
         let set = self
@@ -108,7 +112,7 @@ impl Fleet {
 
     pub async fn wait_apps(&self, expected: &str) -> Result<()> {
         within(
-            PATIENCE,
+            TIMEOUT,
             &format!("the Applications are {expected:?}"),
             async || {
                 let apps = self.apps().await?;

@@ -13,7 +13,10 @@ use crate::fleet::fixture::{A_WHILE, CASCADE, Fleet, KIND, SET, report};
 async fn a_new_folder_becomes_an_application_and_a_set_at_rest_costs_nothing() -> Result<()> {
     let mut t = Fleet::start().await?;
     t.folders(&["api", "web", ".hidden"]);
-    let template = json!({"metadata": {"name": "{{ path.basename }}"}, "spec": {"source": {"path": "{{path}}"}}});
+    let template = json!({
+        "metadata": {"name": "{{ path.basename }}"},
+        "spec": {"source": {"path": "{{path}}"}},
+    });
     let set = t
         .set(json!({"goTemplate": null, "goTemplateOptions": null, "template": template}))
         .await?;
@@ -160,7 +163,11 @@ async fn a_failed_generator_or_an_invalid_set_deletes_nothing() -> Result<()> {
         "spec.generators[0].pullRequest is not supported",
     )
     .await?;
-    t.set(json!({"generators": [generator], "template": {"spec": {"project": null, "destination": null}}})).await?;
+    t.set(json!({
+        "generators": [generator],
+        "template": {"spec": {"project": null, "destination": null}},
+    }))
+    .await?;
     let message = t
         .wait_report("ErrorOccurred", "spec.template.spec.project is missing")
         .await?;
@@ -182,7 +189,7 @@ async fn a_failed_generator_or_an_invalid_set_deletes_nothing() -> Result<()> {
 }
 
 #[tokio::test]
-async fn an_edit_is_reverted_except_where_the_set_gives_way() -> Result<()> {
+async fn an_edit_is_reverted_except_where_the_set_ignores_differences() -> Result<()> {
     let t = Fleet::start().await?;
     t.folders(&["a"]);
     let ignored = json!([{"jsonPointers": ["/spec/syncPolicy"]}]);
@@ -274,7 +281,10 @@ async fn a_list_supplies_replicas_and_a_patch_automates_dev_alone() -> Result<()
         .map(|(env, replicas, note)| json!({"env": env, "replicas": replicas, "note": note}));
     let selector =
         json!({"matchExpressions": [{"key": "env", "operator": "NotIn", "values": ["qa"]}]});
-    let children = json!([{"list": {"elements": elements}, "selector": selector}, t.git("directories", "apps/*/{{.env}}")]);
+    let children = json!([
+        {"list": {"elements": elements}, "selector": selector},
+        t.git("directories", "apps/*/{{.env}}"),
+    ]);
     let patch = "
 metadata:
   annotations:
@@ -332,7 +342,7 @@ async fn a_folder_is_noticed_at_once_after_a_refresh_or_a_webhook_or_at_the_gene
 
     t.push("apps/c", &[config_map("c", "1")]);
     t.engine
-        .push_notice(&t.repo.url(), "s", &[])?
+        .push_webhook(&t.repo.url(), "s", &[])?
         .send()
         .await?
         .error_for_status()?;

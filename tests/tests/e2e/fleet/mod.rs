@@ -1,5 +1,5 @@
 //! ApplicationSets, rollouts and other clusters, through the real binary and with a confined
-//! engine's rights.
+//! engine's permissions.
 
 mod clusters;
 mod credentials;
@@ -7,9 +7,9 @@ mod deletion;
 mod examples;
 mod fixture;
 mod generating;
-mod keeping;
 mod nesting;
 mod preview;
+mod retention;
 mod rollout;
 mod settings;
 mod spoke;

@@ -13,15 +13,15 @@ use crate::fleet::{
     spoke::register,
 };
 
-fn argo_rights() -> Value {
+fn argo_permissions() -> Value {
     json!([{"apiGroups": ["argoproj.io"], "resources": ["*"], "verbs": ["*"]}])
 }
 
-/// Declares the project `platform`, which may deploy to the engine's namespace, and gives the patch
-/// that puts an Application or a template in it.
+/// Declares the project `platform`, which may deploy to the engine's namespace, and returns the
+/// patch that puts an Application or a template in it.
 async fn platform(t: &Fleet) -> Result<Value> {
     let destination = json!({"server": SERVER, "namespace": t.home});
-    t.grant(&t.home, "platform", argo_rights()).await?;
+    t.grant(&t.home, "platform", argo_permissions()).await?;
     let rule =
         json!({"apiGroups": [""], "resources": ["serviceaccounts"], "verbs": ["impersonate"]});
     t.grant(&t.home, "engine-tenant", json!([rule])).await?;
@@ -42,7 +42,7 @@ async fn root(t: &Fleet, patch: Value) -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_root_applies_a_project_and_a_set_repairs_them_and_takes_all_with_it() -> Result<()> {
+async fn a_root_applies_a_project_and_a_set_repairs_them_and_cascades_its_deletion() -> Result<()> {
     let t = Fleet::start().await?;
     let project = t.argo(
         "AppProject",
@@ -65,7 +65,8 @@ async fn a_root_applies_a_project_and_a_set_repairs_them_and_takes_all_with_it()
         ] == ["Synced", "Progressing"]
     })
     .await?;
-    t.cluster.steer(&t.namespace, "web", Behaviour::Work);
+    t.cluster
+        .set_behaviour(&t.namespace, "web", Behaviour::Work);
     t.wait_synced("root", &commit).await?;
 
     let editor = t.cluster.manager("kubectl-edit");
@@ -196,7 +197,7 @@ async fn a_set_of_parents_that_is_renamed_with_a_typo_keeps_their_children() -> 
 }
 
 #[tokio::test]
-async fn a_parents_deletion_does_not_wait_for_a_broken_set_that_goes_with_it() -> Result<()> {
+async fn a_parents_deletion_does_not_wait_for_a_broken_set_that_is_deleted_with_it() -> Result<()> {
     let t = Fleet::start().await?;
     let mut set = t.declared(json!({"template": {"spec": {"project": "{{.path.basename}}"}}}));
     set.0["spec"]["generators"][0]["git"]["revision"] = "removed".into();
@@ -224,9 +225,17 @@ async fn a_generated_application_meets_its_projects_rules_and_takes_no_others_na
         .chain([("taken", PROJECT, &*t.namespace)]);
     let elements =
         elements.map(|(name, project, to)| json!({"name": name, "project": project, "to": to}));
-    let spec = json!({"project": "{{.project}}", "source": {"path": "apps/{{.name}}"}, "destination": {"namespace": "{{.to}}"}});
+    let spec = json!({
+        "project": "{{.project}}",
+        "source": {"path": "apps/{{.name}}"},
+        "destination": {"namespace": "{{.to}}"},
+    });
     let template = json!({"metadata": {"name": "{{.name}}"}, "spec": spec});
-    t.set(json!({"generators": [{"list": {"elements": Vec::from_iter(elements)}}], "template": template})).await?;
+    t.set(json!({
+        "generators": [{"list": {"elements": Vec::from_iter(elements)}}],
+        "template": template,
+    }))
+    .await?;
     t.wait_delivered("good").await?;
     t.wait_condition(
         "far",
@@ -252,13 +261,12 @@ async fn a_generated_application_meets_its_projects_rules_and_takes_no_others_na
 }
 
 #[tokio::test]
-async fn a_set_in_a_tenants_namespace_keeps_to_that_tenants_projects_and_repositories() -> Result<()>
-{
+async fn a_set_in_a_tenants_namespace_keeps_to_its_own_projects_and_repositories() -> Result<()> {
     let t = Fleet::start().await?;
     let private = t.git.repo("bank");
     private.write("apps/vault/x", "").commit("Start");
     for account in ["engine-tenant", ACCOUNT] {
-        t.grant(&t.namespace, account, argo_rights()).await?;
+        t.grant(&t.namespace, account, argo_permissions()).await?;
     }
     t.project("bank", json!({"sourceRepos": [private.url()]}))
         .await?;
@@ -311,7 +319,7 @@ async fn a_set_in_a_tenants_namespace_keeps_to_that_tenants_projects_and_reposit
 async fn a_tenants_set_keeps_the_application_of_a_cluster_whose_address_is_mistyped() -> Result<()>
 {
     let t = Fleet::start().await?;
-    t.grant(&t.namespace, "engine-tenant", argo_rights())
+    t.grant(&t.namespace, "engine-tenant", argo_permissions())
         .await?;
     t.project(PROJECT, json!({"sourceNamespaces": [t.namespace]}))
         .await?;

@@ -17,7 +17,9 @@ async fn rolling(t: &Fleet, patch: Value) -> Result<()> {
     steps[2]["maxUpdate"] = 1.into();
     let mut spec = json!({
         "strategy": {"type": "RollingSync", "rollingSync": {"steps": steps}},
-        "template": {"metadata": {"labels": {"env": "{{.path.basename | splitList \"-\" | first}}"}}},
+        "template": {
+            "metadata": {"labels": {"env": "{{.path.basename | splitList \"-\" | first}}"}},
+        },
     });
     json_patch::merge(&mut spec, &patch);
     t.set(spec).await.map(drop)
@@ -101,11 +103,13 @@ async fn steps_go_in_order_and_prod_one_at_a_time_even_across_a_restart() -> Res
                     .contains("maxUpdate allows 1 at a time")
             );
         }
-        t.cluster.steer(&t.namespace, ready, Behaviour::Work);
+        t.cluster
+            .set_behaviour(&t.namespace, ready, Behaviour::Work);
         wait_stages(&t, stages).await?;
         deployed.push(format!("patch {next}"));
     }
-    t.cluster.steer(&t.namespace, "prod-b", Behaviour::Work);
+    t.cluster
+        .set_behaviour(&t.namespace, "prod-b", Behaviour::Work);
     let set = wait_stages(&t, "Healthy Healthy Healthy Healthy").await?;
     assert_eq!(
         (report(&set, "RolloutProgressing"), t.writes(&audit)),
@@ -127,7 +131,7 @@ async fn prod_does_not_move_on_health_from_before_the_change() -> Result<()> {
     rolling(&t, json!({})).await?;
     wait_stages(&t, "Healthy Healthy Healthy").await?;
 
-    // Prod alone hears of the commit, while the earlier steps still read Synced and Healthy.
+    // Only prod is notified of the commit, while the earlier steps still read Synced and Healthy.
     let audit = t.cluster.audit();
     release(&t, "dev prod staging", "fail");
     t.refresh("prod").await?;
@@ -249,12 +253,12 @@ async fn a_change_to_the_template_goes_through_the_steps_too() -> Result<()> {
     t.wait_report("RolloutProgressing", "dev: is Progressing")
         .await?;
     assert_eq!(t.writes(&audit), ["patch dev"]);
-    t.cluster.steer(&t.namespace, "", Behaviour::Work);
+    t.cluster.set_behaviour(&t.namespace, "", Behaviour::Work);
     wait_stages(&t, "Healthy Healthy").await.map(drop)
 }
 
 #[tokio::test]
-async fn a_failed_sync_stalls_its_step_until_a_commit_mends_it() -> Result<()> {
+async fn a_failed_sync_stalls_its_step_until_a_commit_fixes_it() -> Result<()> {
     let t = Fleet::start().await?;
     let dev = |tag| {
         [
@@ -279,7 +283,7 @@ async fn a_failed_sync_stalls_its_step_until_a_commit_mends_it() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_manifest_removed_without_prune_is_named_and_holds_nothing_up() -> Result<()> {
+async fn a_manifest_removed_without_prune_is_named_and_blocks_nothing() -> Result<()> {
     let t = Fleet::start().await?;
     t.stage(
         "apps/dev",
@@ -341,7 +345,12 @@ async fn an_application_that_no_step_selects_is_named_and_waits_for_one() -> Res
 #[tokio::test]
 async fn a_deny_window_holds_its_step_and_those_after_it() -> Result<()> {
     let t = Fleet::start().await?;
-    let window = json!({"kind": "deny", "schedule": "* * * * *", "duration": "1h", "applications": ["staging"]});
+    let window = json!({
+        "kind": "deny",
+        "schedule": "* * * * *",
+        "duration": "1h",
+        "applications": ["staging"],
+    });
     t.project(PROJECT, json!({"syncWindows": [window]})).await?;
     t.folders(&["dev", "prod", "staging"]);
     rolling(&t, json!({})).await?;

@@ -1,5 +1,5 @@
-//! Argo CD's ConfigMaps, and its marks on cluster Secrets and projects, restrict an engine that has
-//! only its own Role.
+//! Argo CD's ConfigMaps, and its labels and annotations on cluster Secrets and projects, restrict
+//! an engine that has only its own Role.
 
 use anyhow::{Result, ensure};
 use k8s_openapi::jiff::Timestamp;
@@ -183,7 +183,7 @@ async fn a_namespace_still_stays_for_the_excluded_objects_and_data_in_it() -> Re
 }
 
 #[tokio::test]
-async fn global_ignored_differences_hold_for_the_controller_and_the_diff_and_one_that_fails_stops_writes()
+async fn global_ignored_differences_apply_to_sync_and_diff_and_a_failing_one_stops_writes()
 -> Result<()> {
     let t = Fleet::start().await?;
     let key = "resource.customizations.ignoreDifferences.ConfigMap";
@@ -290,12 +290,19 @@ async fn switches_refuse_tools_value_files_submodules_replace_the_hub_and_the_en
     t.stage("plain", &[deployment("plain", "work")])
         .submodule("module", &library.url(), &commit)
         .commit("Start");
-    let viewer = json!({"name": "viewer", "policies": ["p, proj:team:viewer, applications, get, team/*, allow"]});
+    let viewer = json!({
+        "name": "viewer",
+        "policies": ["p, proj:team:viewer, applications, get, team/*, allow"],
+    });
     t.project(PROJECT, json!({"sourceRepos": ["*"], "roles": [viewer]}))
         .await?;
     let data = json!({"kustomize.enable": "false", "helm.valuesFileSchemes": "https"});
     configure(&t, SETTINGS, data).await?;
-    let data = json!({"reposerver.enable.git.submodule": "false", "server.sync.replace.allowed": "false", "redis.db": ""});
+    let data = json!({
+        "reposerver.enable.git.submodule": "false",
+        "server.sync.replace.allowed": "false",
+        "redis.db": "",
+    });
     configure(&t, PARAMETERS, data).await?;
     t.engine
         .wait_log("redis.db in argocd-cmd-params-cm is not read")
@@ -391,7 +398,10 @@ async fn the_configured_policy_dry_run_preserved_labels_and_globbing_bind_every_
         .wait_log("applicationsetcontroller.log.level")
         .await?;
     t.folders(&["a", "b", "c", "group/deep"]);
-    let own = json!({"generators": [t.git("files", "apps/*/all.yaml")], "syncPolicy": {"applicationsSync": "sync"}});
+    let own = json!({
+        "generators": [t.git("files", "apps/*/all.yaml")],
+        "syncPolicy": {"applicationsSync": "sync"},
+    });
     t.set(own).await?;
     t.wait_report("ErrorOccurred", "applicationsetcontroller.dryrun")
         .await?;
@@ -403,7 +413,11 @@ async fn the_configured_policy_dry_run_preserved_labels_and_globbing_bind_every_
     .await?;
     assert_eq!(t.apps().await?, "");
 
-    let kept = json!({"policy": "create-update", "global.preserved.labels": "x, kept", "enable.new.git.file.globbing": "true"});
+    let kept = json!({
+        "policy": "create-update",
+        "global.preserved.labels": "x, kept",
+        "enable.new.git.file.globbing": "true",
+    });
     configure(&t, PARAMETERS, parameters(kept.clone())).await?;
     t.wait_apps("a b c").await?;
     t.patch(
@@ -481,7 +495,8 @@ async fn the_secret_of_an_in_cluster_add_works_and_skip_reconcile_on_it_stops_al
 }
 
 #[tokio::test]
-async fn a_deleted_project_admits_nothing_new_and_goes_with_its_last_application() -> Result<()> {
+async fn a_deleted_project_admits_nothing_new_and_is_removed_with_its_last_application()
+-> Result<()> {
     let t = Fleet::start().await?;
     // The engine may not list this namespace's Applications.
     let hidden = t.cluster.namespace("apps").await?;
@@ -562,7 +577,14 @@ async fn vet_and_render_apply_the_platforms_settings_with_no_cluster() -> Result
     )
     .commit("Start");
     let run = |command: &str, data: Value| {
-        let object = |api_version, kind, name, field: &str, body| json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": "argocd", "name": name}, field: body});
+        let object = |api_version, kind, name, field: &str, body| {
+            json!({
+                "apiVersion": api_version,
+                "kind": kind,
+                "metadata": {"namespace": "argocd", "name": name},
+                field: body,
+            })
+        };
         let argo = |kind, name, spec| object("argoproj.io/v1alpha1", kind, name, "spec", spec);
         let place = json!({"server": SERVER, "namespace": "shop"});
         let source = json!({"repoURL": repo.url(), "path": "web"});
@@ -580,7 +602,10 @@ async fn vet_and_render_apply_the_platforms_settings_with_no_cluster() -> Result
             .args([command, "--platform", "-"])
             .stdin(platform.map(|it| format!("---\n{it}\n")).concat())
     };
-    let data = json!({"globalProjects": "- projectName: base", "resource.exclusions": "- kinds: [ConfigMap]"});
+    let data = json!({
+        "globalProjects": "- projectName: base",
+        "resource.exclusions": "- kinds: [ConfigMap]",
+    });
     let rendered = run("render", data).succeeds().await;
     assert!(
         rendered.contains("ServiceAccount") && !rendered.contains("ConfigMap"),

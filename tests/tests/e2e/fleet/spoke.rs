@@ -1,4 +1,4 @@
-//! Other clusters, on which the engine has rights in the team's namespace only.
+//! Other clusters, on which the engine has permissions in the team's namespace only.
 
 use std::fs;
 
@@ -22,7 +22,7 @@ pub async fn shared() -> &'static Sandbox {
 }
 
 /// Gives a cluster the team's namespace and account, and the account `hub`, which may only act as
-/// that one. The same right goes to the user of the same name as the engine's namespace.
+/// that one. The same permission is granted to the user of the same name as the engine's namespace.
 pub async fn prepare(t: &Fleet, spoke: &Sandbox) -> Result<Access> {
     let home = &t.home;
     let team = &t.namespace;
@@ -31,7 +31,7 @@ pub async fn prepare(t: &Fleet, spoke: &Sandbox) -> Result<Access> {
             checkout().join("platform-repo/guard/roles.yaml"),
         )?)
         .await?;
-    let rights = format!(
+    let rbac = format!(
         "
 {{apiVersion: v1, kind: Namespace, metadata: {{name: {home}}}}}
 ---
@@ -46,7 +46,8 @@ subjects: [{{kind: ServiceAccount, namespace: {home}, name: {ACCOUNT}}}]
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {{name: hub, namespace: {home}}}
-rules: [{{apiGroups: [''], resources: [serviceaccounts], resourceNames: [{ACCOUNT}], verbs: [impersonate]}}]
+rules: [{{apiGroups: [''], resources: [serviceaccounts], resourceNames: [{ACCOUNT}], \
+    verbs: [impersonate]}}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -54,7 +55,7 @@ metadata: {{name: hub, namespace: {home}}}
 roleRef: {{apiGroup: rbac.authorization.k8s.io, kind: Role, name: hub}}
 subjects: [{{kind: ServiceAccount, name: hub, namespace: {home}}}, {{kind: User, name: {home}}}]"
     );
-    spoke.apply(&rights).await?;
+    spoke.apply(&rbac).await?;
     t.project(PROJECT, everywhere(t)).await?;
     spoke.service_account(home, "hub").await
 }

@@ -13,8 +13,8 @@ use tokio::sync::OnceCell;
 struct Root {
     cluster: &'static Sandbox,
     namespace: String,
-    /// The RootSync's. Marks hold the name alone, so one of a shared name would find other tests'
-    /// objects.
+    /// The RootSync's name. Ownership markers hold only the name, so a RootSync with a shared name
+    /// would find other tests' objects.
     name: String,
     metadata: MetadataServer,
     engine: Engine,
@@ -72,7 +72,12 @@ impl Root {
 
     fn declare<'a>(&self, repo: &'a Repo, value: &str) -> &'a Repo {
         let metadata = json!({"name": "settings", "namespace": self.namespace});
-        let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"value": value}});
+        let object = json!({
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": metadata,
+            "data": {"value": value},
+        });
         repo.write("settings.json", object.to_string())
     }
 
@@ -98,7 +103,7 @@ impl Root {
         Ok(())
     }
 
-    /// Waits for a status that holds `words`, and gives it as text.
+    /// Waits for a status that holds `words`, and returns it as text.
     async fn reports(&self, words: &str) -> Result<String> {
         let status = |sync: &Object| sync.0["status"].to_string();
         Ok(status(
@@ -121,7 +126,12 @@ async fn a_token_and_a_custom_ca_work_once_their_secrets_are_right_and_are_never
     let first = root
         .declare(repo.require_token("first-s3cret"), "one")
         .commit("First");
-    let mut git = json!({"repo": repo.url(), "branch": "main", "auth": "token", "secretRef": {"name": "login"}});
+    let mut git = json!({
+        "repo": repo.url(),
+        "branch": "main",
+        "auth": "token",
+        "secretRef": {"name": "login"},
+    });
     root.follow(&git).await?;
     root.reports("Secret login, which does not exist").await?;
     root.secret(
@@ -268,12 +278,16 @@ async fn a_submodule_that_is_out_of_reach_deletes_nothing_and_is_tried_again() -
 
 #[tokio::test]
 async fn no_output_shows_a_planted_credential() -> Result<()> {
-    /// It has no shape, and only its being in the engine's Secret tells that it is one.
+    /// It matches no credential pattern, so it can be recognised only because it is in the engine's
+    /// Secret.
     const TOKEN: &str = "marker7Lm2Zx9Vb4Nc8Kd1Rt6";
     let root = Root::start().await?;
     let repo = GitServer::start().repo("platform");
     let receiver = Mock::start();
-    let labels = json!({"url": "https://ci:marker-label@example.com?token=marker-query", "other": format!("{TOKEN}!")});
+    let labels = json!({
+        "url": "https://ci:marker-label@example.com?token=marker-query",
+        "other": format!("{TOKEN}!"),
+    });
     let metadata = json!({"name": "refused", "namespace": root.namespace, "labels": labels});
     let refused = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata});
     repo.require_token(TOKEN)
@@ -282,8 +296,18 @@ async fn no_output_shows_a_planted_credential() -> Result<()> {
     root.secret("login", json!({"username": "me", "token": TOKEN}))
         .await?;
     let url = repo.url().replace("://", "://ci:marker-git@");
-    let git = json!({"repo": url, "branch": "main", "auth": "token", "secretRef": {"name": "login"}, "period": "300ms"});
-    let spec = json!({"sourceFormat": "unstructured", "git": git, "notify": [{"url": receiver.url("/hook")}]});
+    let git = json!({
+        "repo": url,
+        "branch": "main",
+        "auth": "token",
+        "secretRef": {"name": "login"},
+        "period": "300ms",
+    });
+    let spec = json!({
+        "sourceFormat": "unstructured",
+        "git": git,
+        "notify": [{"url": receiver.url("/hook")}],
+    });
     root.apply(
         json!({"apiVersion": "configsync.gke.io/v1beta1", "kind": "RootSync", "spec": spec}),
         &root.name,
@@ -303,9 +327,9 @@ async fn no_output_shows_a_planted_credential() -> Result<()> {
     };
     let mut printed = status(&["-o", "yaml"]).output().await.stdout;
 
-    let slip =
+    let malformed =
         "apiVersion: v1\nkind: Secret\nmetadata: {name: slip}\nstringData: {password:marker-key}\n";
-    repo.write("a.yaml", slip).commit("Second");
+    repo.write("a.yaml", malformed).commit("Second");
     statuses += &root.reports(causes[1]).await?;
     printed += &status(&[]).output().await.stdout;
     assert!(

@@ -1,5 +1,5 @@
-//! The inventories in `released/` are as release 7e9d507 wrote them, unpacked. They must open
-//! whole.
+//! The inventories in `released/` are as release 7e9d507 wrote them, unpacked. They must load with
+//! nothing lost.
 
 use std::io::Write;
 
@@ -39,7 +39,7 @@ async fn restore(
 }
 
 #[tokio::test]
-async fn the_releases_inventories_keep_their_objects_manifests_holds_and_right_to_prune()
+async fn the_releases_inventories_keep_their_objects_manifests_holds_and_permission_to_prune()
 -> Result<()> {
     let cluster = Sandbox::private().await;
     let git = GitServer::start();
@@ -76,7 +76,8 @@ metadata: {{name: team, namespace: {TENANT_NAMESPACE}}}
 spec:
   sourceRepos: ['{url}']
   destinations: [{{server: '{SERVER}', namespace: shop}}]
-  destinationServiceAccounts: [{{server: '*', namespace: '*', defaultServiceAccount: 'shop:deployer'}}]
+  destinationServiceAccounts: [{{server: '*', namespace: '*', \
+      defaultServiceAccount: 'shop:deployer'}}]
 ---
 apiVersion: argoproj.io/v1alpha1
 kind: Application
@@ -96,7 +97,8 @@ subjects: [{{kind: ServiceAccount, namespace: shop, name: deployer}}]
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {{name: impersonate, namespace: shop}}
-rules: [{{apiGroups: [''], resources: [serviceaccounts], resourceNames: [deployer], verbs: [impersonate]}}]
+rules: [{{apiGroups: [''], resources: [serviceaccounts], resourceNames: [deployer], \
+    verbs: [impersonate]}}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -124,7 +126,8 @@ subjects: [{{kind: ServiceAccount, namespace: {TENANT_NAMESPACE}, name: engine-t
         Engine::root(&cluster.cluster_admin().await?, &[]).await?,
         Engine::tenant(&account, &[]).await?,
     );
-    // A Secret goes unasked only if its stored manifest shows that its values came from Git.
+    // A Secret is pruned without approval only if its stored manifest shows that its values came
+    // from Git.
     for name in ["root", "web"] {
         cluster
             .wait_gone("ConfigMap", "shop", &format!("{name}-goes"))
@@ -146,7 +149,12 @@ subjects: [{{kind: ServiceAccount, namespace: {TENANT_NAMESPACE}, name: engine-t
         ("RootSync", ROOT_NAMESPACE, "root-sync", "root-data"),
         ("Application", TENANT_NAMESPACE, "web", "web-data"),
     ] {
-        let held = json!([{"kind": "PersistentVolumeClaim", "namespace": "shop", "name": claim, "message": "it holds a volume"}]);
+        let held = json!([{
+            "kind": "PersistentVolumeClaim",
+            "namespace": "shop",
+            "name": claim,
+            "message": "it holds a volume",
+        }]);
         cluster
             .wait_for(kind, namespace, name, "/status/heldDeletions/objects", held)
             .await?;

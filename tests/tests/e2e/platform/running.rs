@@ -56,7 +56,7 @@ impl Platform {
     }
 }
 
-/// The tests take turns, since they commit to the same repositories.
+/// The tests run one at a time, since they commit to the same repositories.
 async fn platform() -> MutexGuard<'static, Platform> {
     static PLATFORM: OnceCell<Result<Mutex<Platform>>> = OnceCell::const_new();
     PLATFORM
@@ -129,19 +129,19 @@ async fn an_empty_cluster_reaches_two_working_tenants_with_no_stored_credentials
 }
 
 #[tokio::test]
-async fn the_tenant_engine_has_no_rights_across_the_cluster_or_over_workloads() -> Result<()> {
+async fn the_tenant_engine_has_no_permissions_across_the_cluster_or_over_workloads() -> Result<()> {
     let Platform { cluster, .. } = &*platform().await;
     let engine = cluster
         .service_account(TENANT_NAMESPACE, "engine-tenant")
         .await?;
-    let stranger = cluster.service_account("default", "stranger").await?;
+    let unprivileged = cluster.service_account("default", "stranger").await?;
     for namespace in ["kube-system", PAYMENTS] {
-        let rights = ["auth", "can-i", "--list", "--namespace", namespace];
-        let [engines, anyones] = [
-            engine.kubectl().args(rights).succeeds().await,
-            stranger.kubectl().args(rights).succeeds().await,
+        let can_i = ["auth", "can-i", "--list", "--namespace", namespace];
+        let [engines, baseline] = [
+            engine.kubectl().args(can_i).succeeds().await,
+            unprivileged.kubectl().args(can_i).succeeds().await,
         ];
-        assert_eq!(engines, anyones);
+        assert_eq!(engines, baseline);
     }
     Ok(())
 }
@@ -301,7 +301,10 @@ async fn a_commit_that_crosses_the_boundary_is_refused_before_any_write() -> Res
     let Platform { cluster, repos, .. } = &*platform;
     repos.platform.write(
         "ca.yaml",
-        format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: roots-ca, namespace: {PAYMENTS}}}}}"),
+        format!(
+            "{{apiVersion: v1, kind: ConfigMap, \
+             metadata: {{name: roots-ca, namespace: {PAYMENTS}}}}}"
+        ),
     );
     platform.merge("Give payments a CA").await?;
     let audit = cluster.audit();
@@ -359,7 +362,12 @@ async fn a_tenants_project_admits_no_other_repository_or_namespace() -> Result<(
             "syncPolicy": {"automated": {}},
         });
         let metadata = json!({"name": name, "namespace": TENANT_NAMESPACE});
-        let app = json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Application", "metadata": metadata, "spec": spec});
+        let app = json!({
+            "apiVersion": "argoproj.io/v1alpha1",
+            "kind": "Application",
+            "metadata": metadata,
+            "spec": spec,
+        });
         cluster.create(&Object(app)).await?;
         cluster
             .wait_for(
@@ -391,7 +399,8 @@ async fn a_team_approves_its_own_deletions_and_its_data_outlives_its_app_and_its
     let tenant = |apps: &str| {
         format!(
             "{{apiVersion: tandem.gitops/v1alpha1, kind: Tenant, metadata: {{name: ledger}},
-              spec: {{namespaces: [ledger], repos: ['{}'], apps: [{apps}], members: [{{group: clerks, role: edit}}]}}}}",
+              spec: {{namespaces: [ledger], repos: ['{}'], apps: [{apps}], \
+                  members: [{{group: clerks, role: edit}}]}}}}",
             team.url()
         )
     };
@@ -540,7 +549,7 @@ async fn one_file_onboards_a_tenant_and_deleting_it_offboards_all_but_the_namesp
         )
         .await?;
 
-    // While one workload lingers, the Application must keep the project and the rights that it
+    // While one workload lingers, the Application must keep the project and the permissions that it
     // deletes with.
     cluster
         .merge(
@@ -597,7 +606,7 @@ async fn one_file_onboards_a_tenant_and_deleting_it_offboards_all_but_the_namesp
     let approve = Program::root()
         .access(&cluster.admin())
         .args(["approve", &commit]);
-    eventually("the approval is taken", async || {
+    eventually("the approval is accepted", async || {
         let output = approve.output().await;
         anyhow::ensure!(output.code == 0, "{output}");
         Ok(())
@@ -612,9 +621,11 @@ async fn selectors_pick_this_clusters_objects_and_copy_them_to_each_tenant() -> 
     let platform = platform().await;
     platform.repos.platform.write(
         "selected.yaml",
-        "{apiVersion: clusterregistry.k8s.io/v1alpha1, kind: Cluster, metadata: {name: east, labels: {env: prod}}}
+        "{apiVersion: clusterregistry.k8s.io/v1alpha1, kind: Cluster, \
+         metadata: {name: east, labels: {env: prod}}}
 ---
-{apiVersion: configmanagement.gke.io/v1, kind: ClusterSelector, metadata: {name: prod}, spec: {selector: {matchLabels: {env: prod}}}}
+{apiVersion: configmanagement.gke.io/v1, kind: ClusterSelector, metadata: {name: prod}, \
+    spec: {selector: {matchLabels: {env: prod}}}}
 ---
 apiVersion: configmanagement.gke.io/v1
 kind: NamespaceSelector
@@ -625,9 +636,11 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   name: everywhere
-  annotations: {configmanagement.gke.io/cluster-selector: prod, configmanagement.gke.io/namespace-selector: tenants}
+  annotations: {configmanagement.gke.io/cluster-selector: prod, \
+      configmanagement.gke.io/namespace-selector: tenants}
 ---
-{apiVersion: v1, kind: Namespace, metadata: {name: west-only, annotations: {configsync.gke.io/cluster-name-selector: west}}}
+{apiVersion: v1, kind: Namespace, metadata: {name: west-only, \
+    annotations: {configsync.gke.io/cluster-name-selector: west}}}
 ---
 {apiVersion: v1, kind: ConfigMap, metadata: {name: inside, namespace: west-only}}
 ",

@@ -63,7 +63,7 @@ impl Shop {
             .write("project.yaml", argo("AppProject", "shop", &spec));
     }
 
-    /// It syncs the folder of its own name, and its objects go with it.
+    /// It syncs the folder of its own name, and its objects are deleted with it.
     fn app(&self, name: &str, revision: &str, policy: &str) -> String {
         let spec = format!(
             "project: shop, source: {{repoURL: '{}', path: {name}, targetRevision: {revision}}}, \
@@ -205,8 +205,8 @@ async fn sync_options_that_do_less_than_they_seem_to_are_pointed_out() {
 
 #[tokio::test]
 async fn diff_shows_the_hooks_that_run_again_and_what_the_controller_would_not_delete() {
-    let spec = "spec: {group: example.com, scope: Namespaced, names: {kind: Widget, plural: widgets}, \
-     versions: [{name: v1}]}";
+    let spec = "spec: {group: example.com, scope: Namespaced, \
+        names: {kind: Widget, plural: widgets}, versions: [{name: v1}]}";
     let crd = object(
         "apiextensions.k8s.io/v1",
         "CustomResourceDefinition",
@@ -317,8 +317,8 @@ async fn what_holds_data_or_other_objects_is_not_shown_as_pruned() {
         )
     };
     let allowed = "annotations: {tandem.gitops/deletion: allowed}";
-    let spec = "spec: {group: example.com, scope: Namespaced, names: {kind: Widget, plural: widgets}, \
-     versions: [{name: v1}]}";
+    let spec = "spec: {group: example.com, scope: Namespaced, \
+        names: {kind: Widget, plural: widgets}, versions: [{name: v1}]}";
     let crd = object(
         "apiextensions.k8s.io/v1",
         "CustomResourceDefinition",
@@ -421,7 +421,7 @@ async fn a_namespace_stays_with_what_an_application_still_has_in_it() {
 }
 
 #[tokio::test]
-async fn a_childs_objects_go_only_if_its_parent_deletes_it() {
+async fn a_childs_objects_are_deleted_only_if_its_parent_deletes_it() {
     for (prune, expected) in [
         (
             "true",
@@ -450,7 +450,7 @@ async fn a_childs_objects_go_only_if_its_parent_deletes_it() {
 }
 
 #[tokio::test]
-async fn a_namespace_goes_with_a_pruned_child_only_if_that_takes_its_objects_along() {
+async fn a_namespace_is_deleted_with_a_pruned_child_only_if_that_cascades() {
     for (options, action) in [("Delete=true", "delete"), ("Delete=false", "release")] {
         let shop = Shop::new(&[(
             "parent/b.yaml",

@@ -33,7 +33,8 @@ impl Platform {
             .await
     }
 
-    /// Writes the output of `engine-root render` to a file that is no manifest, and gives its path.
+    /// Writes the output of `engine-root render` to a file that is no manifest, and returns its
+    /// path.
     pub async fn render(&self, name: &str, flags: &str) -> String {
         let output = self.run(format!("render . {flags}").trim()).await.exits(0);
         let path = format!(".git/{name}");
@@ -58,8 +59,8 @@ pub async fn tenant_engine(checkout: &Repo, arguments: &str) -> Output {
 /// A Tenant with a quota and one namespace of its own name. `more` are lines of its `spec`.
 pub fn tenant(name: &str, more: &str) -> String {
     format!(
-        "apiVersion: tandem.gitops/v1alpha1\nkind: Tenant\nmetadata: {{name: {name}}}\nspec:\n  namespaces: [{name}]\n  \
-         quota: {{requests.cpu: 2}}\n  {more}\n"
+        "apiVersion: tandem.gitops/v1alpha1\nkind: Tenant\nmetadata: {{name: {name}}}\n\
+         spec:\n  namespaces: [{name}]\n  quota: {{requests.cpu: 2}}\n  {more}\n"
     )
 }
 

@@ -77,10 +77,11 @@ impl Hub {
              {{addons: 'yes'}}}}}}}}, {{git: {{repoURL: '{url}', revision: HEAD, files: [{{path: \
              'components/*.json'}}]}}}}]}}}}]"
         );
-        let template = "template: {metadata: {name: '{{component}}-{{name}}', labels: {site: '{{name}}'}}, spec: \
-         {project: addons, source: {repoURL: '@', path: chart, helm: {parameters: [{name: \
-         cluster, value: '{{name}}'}]}}, destination: {server: '{{server}}', namespace: addons}, \
-         syncPolicy: {automated: {prune: true}}}}";
+        let template = "template: {metadata: {name: '{{component}}-{{name}}', \
+            labels: {site: '{{name}}'}}, spec: {project: addons, \
+            source: {repoURL: '@', path: chart, helm: {parameters: [{name: cluster, \
+            value: '{{name}}'}]}}, destination: {server: '{{server}}', namespace: addons}, \
+            syncPolicy: {automated: {prune: true}}}}";
         let set = format!("{generators}, {}, {more}", template.replace('@', &url));
         let project =
             format!("sourceRepos: ['{url}'], destinations: [{{server: '*', namespace: addons}}]");
@@ -317,7 +318,7 @@ async fn a_catalogue_that_cannot_be_fetched_gives_no_verdict() {
 }
 
 #[tokio::test]
-async fn under_a_rollout_each_change_names_its_step_and_pruning_goes_on() {
+async fn under_a_rollout_each_change_names_its_step_and_pruning_continues() {
     let hub = Hub::new();
     let step = |site: &str| {
         format!("{{matchExpressions: [{{key: site, operator: In, values: [{site}]}}]}}")

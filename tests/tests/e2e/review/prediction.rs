@@ -1,4 +1,4 @@
-//! What the commands foretell, held against what the controllers then do.
+//! What the commands predict, compared with what the controllers then do.
 
 use std::collections::BTreeSet;
 
@@ -76,8 +76,8 @@ fn stored(writes: Vec<Request>, home: &str) -> BTreeSet<String> {
 async fn diff_predicts_exactly_the_writes_of_the_following_sync() -> Result<()> {
     let cluster = Sandbox::shared().await;
     let root = Root::start(cluster).await?;
-    let detached = "name: detached, namespace: $NS, annotations: {client.lifecycle.config.k8s.io/deletion: \
-     detach}";
+    let detached = "name: detached, namespace: $NS, \
+        annotations: {client.lifecycle.config.k8s.io/deletion: detach}";
     let files = [
         ("same.yaml", map("same", "$NS", "a")),
         ("changed.yaml", map("changed", "$NS", "a")),
@@ -152,11 +152,11 @@ async fn diff_predicts_exactly_the_writes_of_the_following_sync() -> Result<()> 
     assert_eq!(written(), expected);
 
     // Only the cluster knows that a namespace is missing.
-    let unforeseen: Vec<_> = expected
+    let unpredicted: Vec<_> = expected
         .symmetric_difference(&predicted(&offline))
         .cloned()
         .collect();
-    assert_eq!(unforeseen, [root.fill("false namespaces /$NS-implicit")]);
+    assert_eq!(unpredicted, [root.fill("false namespaces /$NS-implicit")]);
     assert!(!live.to_string().contains("aHVudGVy"));
     Ok(())
 }

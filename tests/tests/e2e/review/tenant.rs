@@ -173,14 +173,14 @@ async fn a_fault_in_a_fetched_repository_names_it_and_one_in_the_platform_names_
     team.repo
         .write("web/b.yaml", map("agent", "a"))
         .commit("Take the platform's name");
-    let astray = format!(
+    let misplaced = format!(
         "project: shop, source: {{repoURL: '{}', path: web}}, destination: {{server: '{SERVER}', \
          namespace: bank}}",
         team.repo.url()
     );
     team.platform
         .repo
-        .write("astray.yaml", argo("Application", "astray", &astray));
+        .write("astray.yaml", argo("Application", "astray", &misplaced));
     let platform = team.platform.render("all", "").await;
     let report = tenant_engine(
         &team.platform.repo,
@@ -288,7 +288,7 @@ async fn a_private_repository_is_read_with_the_secrets_of_a_second_platform_file
 }
 
 #[tokio::test]
-async fn a_checkouts_diff_tells_each_objects_fate_and_hides_secrets() {
+async fn a_checkouts_diff_shows_each_objects_action_and_hides_secrets() {
     let team = Team::new().await;
     let guarded = |name: &str, option: &str| {
         object(

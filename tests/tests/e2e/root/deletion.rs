@@ -11,8 +11,8 @@ use tandem_tests::{
 
 use crate::root::manifests::*;
 
-const MAY_GO: &str = "{apiVersion: v1, kind: Namespace, metadata: {name: $NS, annotations: {tandem.gitops/deletion: \
- allowed}}}";
+const DELETABLE_NAMESPACE: &str = "{apiVersion: v1, kind: Namespace, \
+    metadata: {name: $NS, annotations: {tandem.gitops/deletion: allowed}}}";
 
 fn approval(sync: &Object) -> &str {
     sync.text("/status/heldDeletions/approval")
@@ -39,8 +39,8 @@ async fn a_namespace_and_its_contents_are_held_and_enforced_across_a_restart_unt
     let cluster = root.cluster;
     let ns = root.ns.clone();
     let outside = |name, value| config_map(name, value).replace("$NS", &root.home);
-    let reader = "{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: reader, namespace: \
-     $NS}}";
+    let reader = "{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, \
+        metadata: {name: reader, namespace: $NS}}";
     root.sync(&[
         ("p.yaml", DENY_ALL),
         ("r.yaml", reader),
@@ -176,12 +176,13 @@ async fn an_empty_commit_deletes_nothing() -> Result<()> {
 }
 
 #[tokio::test]
-async fn the_engines_own_footing_and_a_namespace_in_use_are_never_deleted() -> Result<()> {
+async fn the_engines_own_objects_and_a_namespace_in_use_are_never_deleted() -> Result<()> {
     let root = Root::start(Sandbox::shared().await).await?;
     let cluster = root.cluster;
     let home = &root.home;
-    let footing = format!(
-        "{{apiVersion: v1, kind: Namespace, metadata: {{name: {home}, annotations: {{tandem.gitops/deletion: allowed}}}}}}
+    let protected = format!(
+        "{{apiVersion: v1, kind: Namespace, metadata: {{name: {home}, \
+         annotations: {{tandem.gitops/deletion: allowed}}}}}}
 ---
 {{apiVersion: v1, kind: ServiceAccount, metadata: {{name: engine-root, namespace: {home}}}}}
 ---
@@ -190,11 +191,14 @@ async fn the_engines_own_footing_and_a_namespace_in_use_are_never_deleted() -> R
   subjects: [{{kind: ServiceAccount, name: engine-root, namespace: {home}}}]}}"
     );
     root.sync(&[
-        ("footing.yaml", &footing),
+        ("footing.yaml", &protected),
         ("a.yaml", &config_map("a", "1")),
     ])
     .await?;
-    root.push(&[("footing.yaml", &footing.replace("name: view", "name: edit"))]);
+    root.push(&[(
+        "footing.yaml",
+        &protected.replace("name: view", "name: edit"),
+    )]);
     root.mentions("sync/errors", "the engine needs this object")
         .await?;
 
@@ -273,8 +277,7 @@ async fn what_an_operator_has_made_is_held_with_its_resource_and_an_approval_cov
 }
 
 #[tokio::test]
-async fn a_crd_too_large_for_the_inventory_keeps_its_objects_when_they_leave_git_while_root_is_down()
--> Result<()> {
+async fn a_crd_too_large_to_store_keeps_objects_that_leave_git_while_root_is_down() -> Result<()> {
     let mut root = Root::start(Sandbox::shared().await).await?;
     let large = WIDGETS.replace(
         "{type: object,",
@@ -307,7 +310,7 @@ async fn a_namespace_stays_for_an_object_that_an_earlier_commit_detached() -> Re
     );
     let elsewhere = config_map("a", "1").replace("$NS", &root.home);
     root.sync(&[
-        ("namespace.yaml", MAY_GO),
+        ("namespace.yaml", DELETABLE_NAMESPACE),
         ("k.yaml", &detached),
         ("a.yaml", &elsewhere),
     ])
@@ -364,7 +367,7 @@ async fn nothing_is_deleted_while_its_dependants_cannot_be_read_or_the_list_of_k
 }
 
 #[tokio::test]
-async fn a_namespace_that_another_rootsync_uses_stays_and_its_fence_and_the_engine_are_held()
+async fn a_namespace_that_another_rootsync_uses_stays_and_its_policies_and_the_engine_are_held()
 -> Result<()> {
     let root = Root::start(Sandbox::shared().await).await?;
     let engine = deployment("tandem:1", "replicas: 0").replace(
@@ -409,17 +412,21 @@ async fn a_namespace_that_another_rootsync_uses_stays_and_its_fence_and_the_engi
 }
 
 #[tokio::test]
-async fn a_root_sync_that_takes_its_objects_along_leaves_the_namespace_of_a_claim() -> Result<()> {
+async fn a_cascading_root_sync_leaves_the_namespace_of_a_claim() -> Result<()> {
     let root = Root::start(Sandbox::shared().await).await?;
     root.sync(&[
-        ("namespace.yaml", MAY_GO),
+        ("namespace.yaml", DELETABLE_NAMESPACE),
         (
             "a.yaml",
             &(claim("ReadWriteOnce", "1Gi", "") + &config_map("a", "1")),
         ),
     ])
     .await?;
-    let policy = json!({"metadata": {"annotations": {"configsync.gke.io/deletion-propagation-policy": "Foreground"}}});
+    let policy = json!({
+        "metadata": {
+            "annotations": {"configsync.gke.io/deletion-propagation-policy": "Foreground"},
+        },
+    });
     root.cluster
         .merge("RootSync", &root.home, &root.name, policy)
         .await?;
@@ -441,8 +448,8 @@ async fn a_root_sync_that_takes_its_objects_along_leaves_the_namespace_of_a_clai
 }
 
 #[tokio::test]
-async fn a_namespace_stays_for_a_detached_object_even_if_letting_go_of_it_fails_at_first()
--> Result<()> {
+async fn a_namespace_stays_for_a_detached_object_even_if_releasing_it_fails_at_first() -> Result<()>
+{
     let (proxy, root) = Root::start_behind_proxy(Sandbox::shared().await).await?;
     let detached = annotated(
         "kept",
@@ -451,7 +458,7 @@ async fn a_namespace_stays_for_a_detached_object_even_if_letting_go_of_it_fails_
     );
     let elsewhere = config_map("a", "1").replace("$NS", &root.home);
     root.sync(&[
-        ("namespace.yaml", MAY_GO),
+        ("namespace.yaml", DELETABLE_NAMESPACE),
         ("k.yaml", &detached),
         ("a.yaml", &elsewhere),
     ])
@@ -505,9 +512,9 @@ async fn an_adopted_application_loses_its_cascade_when_git_drops_that() -> Resul
 #[tokio::test]
 async fn an_object_is_recreated_under_a_full_quota_only_if_the_new_one_fits() -> Result<()> {
     let root = Root::start(Sandbox::shared().await).await?;
-    let quota = "{apiVersion: v1, kind: ResourceQuota, metadata: {name: q, namespace: $NS}, spec: {hard: \
-     {requests.storage: 1Gi}}}";
-    let leave = "tandem.gitops/recreate: enabled, tandem.gitops/deletion: allowed";
+    let quota = "{apiVersion: v1, kind: ResourceQuota, metadata: {name: q, namespace: $NS}, \
+        spec: {hard: {requests.storage: 1Gi}}}";
+    let opt_in = "tandem.gitops/recreate: enabled, tandem.gitops/deletion: allowed";
     root.cluster
         .apply(&root.fill(&claim("ReadWriteOnce", "1Gi", "")))
         .await?;
@@ -530,14 +537,14 @@ async fn an_object_is_recreated_under_a_full_quota_only_if_the_new_one_fits() ->
 
     // The first time, the claim has yet to be adopted.
     for refusal in ["Git has never managed it", "exceeded quota"] {
-        root.push(&[("c.yaml", &claim("ReadWriteMany", "2Gi", leave))]);
+        root.push(&[("c.yaml", &claim("ReadWriteMany", "2Gi", opt_in))]);
         root.mentions("sync/errors", refusal).await?;
         assert!(live().await?.uid() == first.uid() && !live().await?.is_terminating());
-        root.sync(&[("c.yaml", &claim("ReadWriteOnce", "1Gi", leave))])
+        root.sync(&[("c.yaml", &claim("ReadWriteOnce", "1Gi", opt_in))])
             .await?;
     }
     root.repo
-        .write("c.yaml", root.fill(&claim("ReadWriteMany", "1Gi", leave)));
+        .write("c.yaml", root.fill(&claim("ReadWriteMany", "1Gi", opt_in)));
     let diff = root
         .command(&["diff", &root.repo.path().to_string_lossy()])
         .await
@@ -551,7 +558,7 @@ async fn an_object_is_recreated_under_a_full_quota_only_if_the_new_one_fits() ->
 }
 
 #[tokio::test]
-async fn whatever_owns_a_crd_a_listed_kind_or_a_crossplane_resource_is_held_with_all_that_goes()
+async fn whatever_owns_a_crd_a_listed_kind_or_a_crossplane_resource_is_held_with_its_dependants()
 -> Result<()> {
     let root = Root::start(Sandbox::shared().await).await?;
     let cluster = root.cluster;
@@ -635,8 +642,7 @@ async fn an_approval_given_during_a_pause_ends_with_the_hold() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_root_sync_that_takes_its_objects_along_leaves_the_engines_that_its_deletion_needs()
--> Result<()> {
+async fn a_cascading_root_sync_leaves_the_engines_that_its_deletion_needs() -> Result<()> {
     let root = Root::start(Sandbox::shared().await).await?;
     let cluster = root.cluster;
     let home = &root.home;
@@ -648,11 +654,13 @@ async fn a_root_sync_that_takes_its_objects_along_leaves_the_engines_that_its_de
         )
     };
     let team = format!(
-        "{{apiVersion: argoproj.io/v1alpha1, kind: AppProject, metadata: {{name: team, namespace: $NS}}, spec: {{}}}}
+        "{{apiVersion: argoproj.io/v1alpha1, kind: AppProject, \
+         metadata: {{name: team, namespace: $NS}}, spec: {{}}}}
 ---
 {{apiVersion: argoproj.io/v1alpha1, kind: Application, spec: {{project: team, destination: {{}}}},
   metadata: {{name: web, namespace: $NS, finalizers: [{CASCADE}],
-    annotations: {{config.kubernetes.io/depends-on: argoproj.io/namespaces/$NS/AppProject/team}}}}}}"
+    annotations: {{config.kubernetes.io/depends-on: \
+        argoproj.io/namespaces/$NS/AppProject/team}}}}}}"
     );
     root.sync(&[
         (
@@ -662,7 +670,11 @@ async fn a_root_sync_that_takes_its_objects_along_leaves_the_engines_that_its_de
         ("team.yaml", &team),
     ])
     .await?;
-    let policy = json!({"metadata": {"annotations": {"configsync.gke.io/deletion-propagation-policy": "Foreground"}}});
+    let policy = json!({
+        "metadata": {
+            "annotations": {"configsync.gke.io/deletion-propagation-policy": "Foreground"},
+        },
+    });
     cluster.merge("RootSync", home, &root.name, policy).await?;
     cluster.delete("RootSync", home, &root.name).await?;
     root.mentions("waiting", "engine-tenant").await?;

@@ -48,7 +48,7 @@ async fn a_job_runs_once_for_each_manifest_and_its_dependants_see_its_result() -
     let commit = root.push(&[("job.yaml", &job("2"))]);
     root.mentions("sync/errors", "it is replaced when it has ended")
         .await?;
-    cluster.steer(&ns, "setup", Behaviour::Work);
+    cluster.set_behaviour(&ns, "setup", Behaviour::Work);
     root.synced(&commit).await?;
     cluster.wait_gone("Job", &ns, "setup").await?;
     root.condition("Healthy", "True").await?;
@@ -92,7 +92,7 @@ async fn a_crashing_pod_explains_its_workload_and_a_healthy_one_is_never_read() 
     let audit = root.cluster.audit();
     root.engine.restart().await?;
     root.command(&["sync"]).await.exits(0);
-    // The search for objects with root's marks lists each kind in all namespaces.
+    // The search for objects with root's ownership markers lists each kind in all namespaces.
     let mut requests = audit.requests(root.access.user());
     requests.retain(|it| it.resource == "pods" && !(it.verb == "list" && it.namespace.is_empty()));
     assert!(requests.is_empty(), "{requests:#?}");

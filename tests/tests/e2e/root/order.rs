@@ -86,7 +86,7 @@ async fn a_dependant_waits_for_health_says_so_after_the_timeout_and_is_deleted_f
             .await?
             .is_none()
     );
-    root.cluster.steer(&root.ns, "web", Behaviour::Work);
+    root.cluster.set_behaviour(&root.ns, "web", Behaviour::Work);
     root.synced(&commit).await?;
 
     let finalizers = |list| json!({"metadata": {"finalizers": list}});
@@ -129,8 +129,7 @@ async fn a_kind_whose_crd_comes_later_is_retried() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_kind_that_cannot_be_discovered_or_listed_loses_nothing_and_delays_no_other() -> Result<()>
-{
+async fn a_kind_that_cannot_be_discovered_or_listed_loses_and_delays_nothing() -> Result<()> {
     let cluster = Sandbox::shared().await;
     let (proxy, mut root) = Root::start_behind_proxy(cluster).await?;
     cluster.apply(&root.fill(WIDGETS)).await?;
@@ -190,7 +189,7 @@ webhooks:
             .await?
             .is_none()
     );
-    root.cluster.steer(&root.ns, "web", Behaviour::Work);
+    root.cluster.set_behaviour(&root.ns, "web", Behaviour::Work);
     root.synced(&commit).await?;
 
     let audit = root.cluster.audit();

@@ -1,4 +1,4 @@
-//! Taking objects on, sharing a cluster with other RootSyncs, and letting go.
+//! Adopting objects, sharing a cluster with other RootSyncs, and releasing objects.
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -15,10 +15,20 @@ async fn adoption_keeps_what_an_object_had_except_on_a_policy_kind() -> Result<(
     let metadata = |name: &str| json!({"name": name, "namespace": ns, "labels": {"old": "1"}});
     let data = json!({"key": "hand", "old": "1", "shared": "1"});
     let before = hand
-        .create(&Object(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata("a"), "data": data})))
+        .create(&Object(json!({
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": metadata("a"),
+            "data": data,
+        })))
         .await?;
     let spec = json!({"podSelector": {}, "ingress": [{}]});
-    let policy = json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata("deny-all"), "spec": spec});
+    let policy = json!({
+        "apiVersion": "networking.k8s.io/v1",
+        "kind": "NetworkPolicy",
+        "metadata": metadata("deny-all"),
+        "spec": spec,
+    });
     hand.create(&Object(policy)).await?;
 
     root.sync(&[
@@ -188,7 +198,7 @@ async fn a_claim_that_one_commit_moves_between_root_syncs_is_kept_whichever_read
 }
 
 #[tokio::test]
-async fn a_neighbours_unreadable_inventory_does_not_hold_up_the_end_of_rights() -> Result<()> {
+async fn a_neighbours_unreadable_inventory_does_not_hold_up_the_end_of_permissions() -> Result<()> {
     let mut root = Root::start(Sandbox::shared().await).await?;
     let cluster = root.cluster;
     let second = root.git.repo("second");
@@ -200,8 +210,8 @@ async fn a_neighbours_unreadable_inventory_does_not_hold_up_the_end_of_rights() 
             .select("Secret", &root.home, "tandem.gitops/inventory")
             .await
     };
-    let role = "{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: rights, namespace: \
-     $NS}}";
+    let role = "{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, \
+        metadata: {name: rights, namespace: $NS}}";
     root.sync(&[
         ("c.yaml", &claim("ReadWriteOnce", "1Gi", "")),
         ("r.yaml", role),
@@ -301,7 +311,7 @@ async fn directives_disable_detach_and_freeze_an_object() -> Result<()> {
 }
 
 #[tokio::test]
-async fn an_object_that_someone_made_anew_under_a_pruned_name_is_not_deleted() -> Result<()> {
+async fn an_object_that_someone_recreated_under_a_pruned_name_is_not_deleted() -> Result<()> {
     let root = Root::start(Sandbox::shared().await).await?;
     root.sync(&[("a.yaml", &config_map("a", "git"))]).await?;
     root.command(&["pause", "--for", "1h"]).await.exits(0);
@@ -331,7 +341,7 @@ async fn an_object_that_someone_made_anew_under_a_pruned_name_is_not_deleted() -
 }
 
 #[tokio::test]
-async fn deleting_a_root_sync_orphans_unless_it_asks_for_more_and_then_spares_data() -> Result<()> {
+async fn deleting_a_root_sync_orphans_unless_it_cascades_and_then_keeps_data() -> Result<()> {
     let root = Root::start(Sandbox::shared().await).await?;
     let cluster = root.cluster;
     let ns = &root.ns;
@@ -344,7 +354,11 @@ async fn deleting_a_root_sync_orphans_unless_it_asks_for_more_and_then_spares_da
 
     root.declare(&root.name, &root.repo).await?;
     root.synced(&root.repo.head()).await?;
-    let foreground = json!({"metadata": {"annotations": {"configsync.gke.io/deletion-propagation-policy": "Foreground"}}});
+    let foreground = json!({
+        "metadata": {
+            "annotations": {"configsync.gke.io/deletion-propagation-policy": "Foreground"},
+        },
+    });
     cluster
         .merge("RootSync", &root.home, &root.name, foreground)
         .await?;

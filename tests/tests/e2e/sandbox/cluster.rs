@@ -64,7 +64,8 @@ spec:
   group: {group}
   scope: Cluster
   names: {{kind: Widget, plural: widgets}}
-  versions: [{{name: v1, served: true, storage: true, schema: {{openAPIV3Schema: {{type: object}}}}}}]
+  versions: [{{name: v1, served: true, storage: true, \
+      schema: {{openAPIV3Schema: {{type: object}}}}}}]
 ---
 {{apiVersion: {group}/v1, kind: Widget, metadata: {{name: one}}}}"
     );
@@ -90,7 +91,7 @@ spec:
 }
 
 #[tokio::test]
-async fn accounts_and_people_have_only_the_rights_bound_to_them() -> Result<()> {
+async fn accounts_and_people_have_only_the_permissions_bound_to_them() -> Result<()> {
     let cluster = Sandbox::shared().await;
     let ns = &cluster.namespace("rights").await?;
     cluster.apply_in(ns, SETTINGS).await?;

@@ -15,17 +15,26 @@ use crate::tenant::{
 const WEBHOOK: &str = "ValidatingWebhookConfiguration";
 
 #[tokio::test]
-async fn a_webhook_comes_after_its_backend_keeps_its_injected_ca_and_goes_first() -> Result<()> {
+async fn a_webhook_comes_after_its_backend_keeps_its_ca_bundle_and_is_deleted_first() -> Result<()>
+{
     let t = Tenant::start().await?;
     t.trust().await?;
     let name = unique("checker");
     let registration = |seconds: u8| {
         // It has no rules, so the API server never calls it.
         let webhook = json!({
-            "name": "pods.example.com", "sideEffects": "None", "admissionReviewVersions": ["v1"], "timeoutSeconds": seconds,
+            "name": "pods.example.com",
+            "sideEffects": "None",
+            "admissionReviewVersions": ["v1"],
+            "timeoutSeconds": seconds,
             "clientConfig": {"service": {"namespace": t.namespace, "name": "checker"}},
         });
-        json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": WEBHOOK, "metadata": {"name": name}, "webhooks": [webhook]})
+        json!({
+            "apiVersion": "admissionregistration.k8s.io/v1",
+            "kind": WEBHOOK,
+            "metadata": {"name": name},
+            "webhooks": [webhook],
+        })
     };
     let backend = deployment("checker", "hang");
     let commit = t.push("webhook", &[registration(5), backend.clone()]);
@@ -33,7 +42,8 @@ async fn a_webhook_comes_after_its_backend_keeps_its_injected_ca_and_goes_first(
     t.wait_operation("webhook", "Running", &format!("before {WEBHOOK}"))
         .await?;
     assert_eq!(t.cluster.find(WEBHOOK, "", &name).await?, None);
-    t.cluster.steer(&t.namespace, "checker", Behaviour::Work);
+    t.cluster
+        .set_behaviour(&t.namespace, "checker", Behaviour::Work);
     t.wait_synced("webhook", &commit).await?;
 
     let bundle = "/webhooks/0/clientConfig/caBundle";

@@ -1,4 +1,4 @@
-//! Bad input and broken surroundings give a condition, delete nothing and delay nobody else.
+//! Bad input and failing dependencies set a condition, delete nothing and delay nobody else.
 
 use std::time::Duration;
 
@@ -17,13 +17,20 @@ use crate::tenant::{
 };
 
 pub fn definition(group: &str, scope: &str) -> Object {
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let schema = json!({
+        "openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true},
+    });
     let versions = json!([{"name": "v1", "served": true, "storage": true, "schema": schema}]);
     Object(json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
         "metadata": {"name": format!("widgets.{group}")},
-        "spec": {"group": group, "scope": scope, "names": {"kind": "Widget", "plural": "widgets"}, "versions": versions},
+        "spec": {
+            "group": group,
+            "scope": scope,
+            "names": {"kind": "Widget", "plural": "widgets"},
+            "versions": versions,
+        },
     }))
 }
 
@@ -38,7 +45,7 @@ pub async fn new_group(t: &Tenant) -> Result<String> {
     Ok(group)
 }
 
-/// Defines a namespaced kind that the team may write, and gives its group.
+/// Defines a namespaced kind that the team may write, and returns its group.
 pub async fn widgets(t: &Tenant) -> Result<String> {
     let group = new_group(t).await?;
     t.cluster
@@ -48,7 +55,12 @@ pub async fn widgets(t: &Tenant) -> Result<String> {
 }
 
 pub fn widget(group: &str, name: &str) -> Value {
-    json!({"apiVersion": format!("{group}/v1"), "kind": "Widget", "metadata": {"name": name}, "spec": {"size": 1}})
+    json!({
+        "apiVersion": format!("{group}/v1"),
+        "kind": "Widget",
+        "metadata": {"name": name},
+        "spec": {"size": 1},
+    })
 }
 
 #[tokio::test]
@@ -58,7 +70,12 @@ async fn a_bad_commit_deletes_nothing_and_the_last_good_one_stays_enforced() -> 
     t.app("web", no_retries()).await?;
     t.wait_synced("web", &commit).await?;
     let audit = t.cluster.audit();
-    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "stringData": {"word": "hush-marker", "pin": 424242}});
+    let secret = json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": "s"},
+        "stringData": {"word": "hush-marker", "pin": 424242},
+    });
     t.push("web", &[secret]);
     let app = t
         .wait_condition("web", "ComparisonError", "stringData.pin")
@@ -120,7 +137,7 @@ async fn a_bad_commit_deletes_nothing_and_the_last_good_one_stays_enforced() -> 
 }
 
 #[tokio::test]
-async fn a_slow_first_look_does_not_undo_what_a_dead_engine_had_applied() -> Result<()> {
+async fn a_slow_first_reconcile_does_not_undo_what_a_dead_engine_had_applied() -> Result<()> {
     let mut t = Tenant::start().await?;
     let commit = t.push("web", &[config_map("a", "1")]);
     t.app("web", json!({})).await?;
@@ -152,7 +169,7 @@ async fn a_slow_first_look_does_not_undo_what_a_dead_engine_had_applied() -> Res
 }
 
 #[tokio::test]
-async fn an_invalid_object_gives_a_manual_application_a_condition_until_it_is_mended() -> Result<()>
+async fn an_invalid_object_gives_a_manual_application_a_condition_until_it_is_fixed() -> Result<()>
 {
     let t = Tenant::start().await?;
     t.push("web", &[config_map("Not_a_name", "1")]);
@@ -174,7 +191,7 @@ async fn an_invalid_object_gives_a_manual_application_a_condition_until_it_is_me
 }
 
 #[tokio::test]
-async fn a_kind_that_drops_out_of_discovery_is_not_pruned_and_troubles_only_its_users() -> Result<()>
+async fn a_kind_that_drops_out_of_discovery_is_not_pruned_and_affects_only_its_users() -> Result<()>
 {
     let mut t = Tenant::start().await?;
     let group = new_group(&t).await?;
@@ -264,7 +281,7 @@ async fn a_kind_may_come_from_the_same_commit_or_later() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_kind_that_cannot_be_listed_is_not_pruned_and_troubles_only_its_users() -> Result<()> {
+async fn a_kind_that_cannot_be_listed_is_not_pruned_and_affects_only_its_users() -> Result<()> {
     let mut t = Tenant::start().await?;
     let group = widgets(&t).await?;
     t.stage("plain", &[config_map("c", "1")]);
@@ -305,7 +322,7 @@ async fn a_kind_that_cannot_be_listed_is_not_pruned_and_troubles_only_its_users(
 }
 
 #[tokio::test]
-async fn a_right_that_is_lost_is_named_and_its_return_needs_no_restart() -> Result<()> {
+async fn a_permission_that_is_lost_is_named_and_its_return_needs_no_restart() -> Result<()> {
     let t = Tenant::start().await?;
     let commit = t.push("web", &[config_map("a", "1"), config_map("b", "1")]);
     t.app("web", json!({})).await?;
@@ -314,7 +331,7 @@ async fn a_right_that_is_lost_is_named_and_its_return_needs_no_restart() -> Resu
         .delete("RoleBinding", &t.namespace, "tandem:tenant-deployer")
         .await?;
     let account = t.cluster.service_account(&t.home, ACCOUNT).await?.client();
-    eventually_eq("the right is gone", true, async || {
+    eventually_eq("the permission is revoked", true, async || {
         Ok(account.get("ConfigMap", &t.namespace, "a").await.is_err())
     })
     .await;
@@ -329,7 +346,7 @@ async fn a_right_that_is_lost_is_named_and_its_return_needs_no_restart() -> Resu
 }
 
 #[tokio::test]
-async fn the_default_branch_is_followed_an_ambiguous_name_is_refused_and_scalars_read_as_in_kubectl()
+async fn the_default_branch_is_used_an_ambiguous_name_is_refused_and_scalars_match_kubectl()
 -> Result<()> {
     let t = Tenant::start().await?;
     let group = widgets(&t).await?;

@@ -1,4 +1,4 @@
-//! The Application controller, through the real binary and with a confined engine's rights.
+//! The Application controller, through the real binary and with a confined engine's permissions.
 
 mod addons;
 mod boundary;
@@ -7,14 +7,14 @@ mod drift;
 mod faults;
 mod gates;
 mod generated;
-mod holding;
+mod held_deletions;
 mod hooks;
 mod jobs;
-mod keeping;
 mod lookup;
 mod operations;
 mod options;
 mod projects;
+mod protection;
 mod rendering;
 mod retained;
 mod syncing;

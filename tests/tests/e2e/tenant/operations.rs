@@ -1,4 +1,4 @@
-//! No operation stays stuck: it is overtaken, times out or is terminated. A rollback stays.
+//! No operation stays stuck: it is superseded, times out or is terminated. A rollback stays.
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -13,10 +13,13 @@ use crate::tenant::{
 };
 
 #[tokio::test]
-async fn a_newer_commit_overtakes_retries_health_waits_and_hooks_that_cannot_start() -> Result<()> {
+async fn a_newer_commit_supersedes_retries_health_waits_and_hooks_that_cannot_start() -> Result<()>
+{
     let t = Tenant::start().await?;
     t.push("web", &[config_map("Not_a_name", "1")]);
-    t.app("web", json!({"syncPolicy": {"retry": {"limit": -1, "backoff": {"duration": "1h", "maxDuration": "1h"}}}}))
+    t.app("web", json!({
+        "syncPolicy": {"retry": {"limit": -1, "backoff": {"duration": "1h", "maxDuration": "1h"}}},
+    }))
         .await?;
     t.wait_operation("web", "Running", "Retrying attempt #1")
         .await?;
@@ -54,7 +57,12 @@ async fn a_newer_commit_overtakes_retries_health_waits_and_hooks_that_cannot_sta
 async fn a_hook_at_work_finishes_before_a_newer_commit_takes_over() -> Result<()> {
     let t = Tenant::start().await?;
     let mut pod = hook("migrate", "hang", "PreSync");
-    pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": pod["metadata"], "spec": pod["spec"]["template"]["spec"]});
+    pod = json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": pod["metadata"],
+        "spec": pod["spec"]["template"]["spec"],
+    });
     t.push("web", &[pod, config_map("old", "1")]);
     t.app("web", json!({})).await?;
     t.cluster
@@ -67,7 +75,8 @@ async fn a_hook_at_work_finishes_before_a_newer_commit_takes_over() -> Result<()
         t.refresh("web").await?.text("/status/operationState/phase"),
         "Running"
     );
-    t.cluster.steer(&t.namespace, "migrate", Behaviour::Work);
+    t.cluster
+        .set_behaviour(&t.namespace, "migrate", Behaviour::Work);
     t.wait_synced("web", &commit).await?;
     assert_eq!(
         t.get("Pod", "migrate").await?.text("/status/phase"),
@@ -144,14 +153,24 @@ async fn a_rollback_is_enforced_until_its_manifests_change() -> Result<()> {
     t.app("web", json!({})).await?;
     t.wait_synced("web", &good).await?;
     let release = |password| {
-        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "extra"}, "stringData": {"a": password}});
+        let secret = json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": "extra"},
+            "stringData": {"a": password},
+        });
         [config_map("a", "bad"), secret]
     };
     let bad = t.push("web", &release("wrong"));
     let entry = t.wait_synced("web", &bad).await?.0["status"]["history"][0].take();
 
     let audit = t.cluster.audit();
-    let request = json!({"revision": entry["revision"], "source": entry["source"], "prune": true, "syncStrategy": {"apply": {}}});
+    let request = json!({
+        "revision": entry["revision"],
+        "source": entry["source"],
+        "prune": true,
+        "syncStrategy": {"apply": {}},
+    });
     assert_eq!(phase(&t.sync("web", request).await?), "Succeeded");
     t.wait_condition("web", "SyncHeldWarning", &format!("rolled back to {good}"))
         .await?;
@@ -200,7 +219,7 @@ async fn a_rollback_is_enforced_until_its_manifests_change() -> Result<()> {
 }
 
 #[tokio::test]
-async fn only_a_commit_to_its_own_manifests_overtakes_a_rollback_that_waits() -> Result<()> {
+async fn only_a_commit_to_its_own_manifests_supersedes_a_rollback_that_waits() -> Result<()> {
     let t = Tenant::start().await?;
     let good = t.push(
         "web",
@@ -213,7 +232,8 @@ async fn only_a_commit_to_its_own_manifests_overtakes_a_rollback_that_waits() ->
         &t.push("web", &[config_map("a", "bad"), config_map("b", "bad")]),
     )
     .await?;
-    t.cluster.steer(&t.namespace, "api", Behaviour::Hang);
+    t.cluster
+        .set_behaviour(&t.namespace, "api", Behaviour::Hang);
     t.cli("app rollback web --async").succeeds().await;
     t.wait_operation("web", "Running", "healthy state of Deployment")
         .await?;
@@ -248,7 +268,9 @@ async fn a_rollback_keeps_its_data_and_outlasts_a_broken_commit_and_its_revert()
     let reverted = t.push("web", &[config_map("a", "bad")]);
     t.wait_for("web", "/status/sync/revision", &*reverted)
         .await?;
-    let approval = json!({"tenant.tandem.gitops/approved-deletion": held.text("/status/heldDeletions/approval")});
+    let approval = json!({
+        "tenant.tandem.gitops/approved-deletion": held.text("/status/heldDeletions/approval"),
+    });
     t.patch("web", json!({"metadata": {"annotations": approval}}))
         .await?;
     let app = t.refresh("web").await?;
@@ -276,8 +298,8 @@ async fn a_rollback_keeps_its_data_and_outlasts_a_broken_commit_and_its_revert()
 #[tokio::test]
 async fn setting_a_generated_value_ends_a_rollback_and_a_new_render_of_it_does_not() -> Result<()> {
     let t = Tenant::start().await?;
-    let secret = "{apiVersion: v1, kind: Secret, metadata: {name: key}, stringData: {a: '{{ .Values.password | \
-     default (randAlphaNum 20) }}'}}";
+    let secret = "{apiVersion: v1, kind: Secret, metadata: {name: key}, \
+        stringData: {a: '{{ .Values.password | default (randAlphaNum 20) }}'}}";
     t.repo
         .write(
             "web/Chart.yaml",
@@ -309,7 +331,7 @@ async fn setting_a_generated_value_ends_a_rollback_and_a_new_render_of_it_does_n
 }
 
 #[tokio::test]
-async fn a_mended_hook_ends_the_rollback_of_a_release_that_applied_nothing() -> Result<()> {
+async fn a_fixed_hook_ends_the_rollback_of_a_release_that_applied_nothing() -> Result<()> {
     let t = Tenant::start().await?;
     let good = t.push("web", &[config_map("a", "good")]);
     t.app("web", no_retries()).await?;
@@ -321,12 +343,12 @@ async fn a_mended_hook_ends_the_rollback_of_a_release_that_applied_nothing() -> 
     t.wait_operation("web", "Failed", "hook failed").await?;
     t.cli("app rollback web").succeeds().await;
     t.wait_for("web", "/status/hold/revision", good).await?;
-    let mended = t.push(
+    let fixed = t.push(
         "web",
         &[config_map("a", "good"), hook("migrate", "work", "PreSync")],
     );
     let app = t
-        .wait_for("web", "/status/history/2/revision", mended)
+        .wait_for("web", "/status/history/2/revision", fixed)
         .await?;
     assert_eq!(app.0["status"]["hold"], Value::Null);
     Ok(())

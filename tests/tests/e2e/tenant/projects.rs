@@ -1,4 +1,4 @@
-//! Projects and rights take effect as they change.
+//! Projects and permissions take effect as they change.
 
 use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
@@ -11,7 +11,15 @@ use tandem_tests::{
 use crate::tenant::{hooks::wave, phase};
 
 fn deny(schedule: &str, duration: &str, manual: bool) -> Value {
-    json!({"syncWindows": [{"kind": "deny", "schedule": schedule, "duration": duration, "applications": ["*"], "manualSync": manual}]})
+    json!({
+        "syncWindows": [{
+            "kind": "deny",
+            "schedule": schedule,
+            "duration": duration,
+            "applications": ["*"],
+            "manualSync": manual,
+        }],
+    })
 }
 
 #[tokio::test]
@@ -75,7 +83,10 @@ async fn a_whitelist_holds_until_the_project_changes() -> Result<()> {
     let kinds = json!([{"group": "apps", "kind": "Deployment"}, {"group": "", "kind": "Service"}]);
     t.project(
         "team",
-        json!({"destinations": [{"server": "*", "namespace": "team-*"}], "namespaceResourceWhitelist": kinds}),
+        json!({
+            "destinations": [{"server": "*", "namespace": "team-*"}],
+            "namespaceResourceWhitelist": kinds,
+        }),
     )
     .await?;
     let commit = t.push("web", &[deployment("api", "1"), config_map("a", "1")]);
@@ -103,7 +114,8 @@ async fn a_window_holds_syncs_stops_a_running_one_and_wakes_the_engine_at_its_ed
     t.project("team", deny("* * * * *", "1h", false)).await?;
     t.wait_operation("web", "Failed", "blocked by sync window")
         .await?;
-    t.cluster.steer(&t.namespace, "api", Behaviour::Work);
+    t.cluster
+        .set_behaviour(&t.namespace, "api", Behaviour::Work);
     t.wait_condition("web", "SyncHeldWarning", "blocked by sync window")
         .await?;
     assert_eq!(phase(&t.sync("web", json!({})).await?), "Failed");
@@ -137,7 +149,12 @@ async fn unmanaged_objects_are_reported_as_they_come_and_go() -> Result<()> {
     let t = Tenant::start_with(&["--poll", "1h"]).await?;
     t.project(
         "team",
-        json!({"orphanedResources": {"warn": true, "ignore": [{"kind": "ConfigMap", "name": "known-*"}, {"group": "rbac.*"}]}}),
+        json!({
+            "orphanedResources": {
+                "warn": true,
+                "ignore": [{"kind": "ConfigMap", "name": "known-*"}, {"group": "rbac.*"}],
+            },
+        }),
     )
     .await?;
     let commit = t.push("web", &[deployment("api", "1")]);
@@ -173,7 +190,8 @@ async fn a_window_with_overrun_lets_a_running_sync_finish_and_starts_no_other() 
     windows["syncWindows"][0]["syncOverrun"] = json!(true);
     t.project("team", windows).await?;
     t.refresh("web").await?;
-    t.cluster.steer(&t.namespace, "api", Behaviour::Work);
+    t.cluster
+        .set_behaviour(&t.namespace, "api", Behaviour::Work);
     t.wait_synced("web", &commit).await?;
     t.push("web", &[config_map("a", "2")]);
     t.wait_condition("web", "SyncHeldWarning", "blocked by sync window")

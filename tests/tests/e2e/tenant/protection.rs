@@ -1,4 +1,4 @@
-//! What a prune or a deletion must not take with it.
+//! What a prune or a cascading deletion must not delete.
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -124,13 +124,16 @@ async fn a_parents_deletion_leaves_the_namespace_of_a_child_that_moves_to_a_set(
     t.stage("child", &[data]);
     t.stage("other", &[config_map("a", "1")]);
     let child = t.cascading("child", json!({}));
-    let template = json!({"metadata": {"name": "{{name}}"}, "spec": t.application("other", json!({})).0["spec"]});
+    let template = json!({
+        "metadata": {"name": "{{name}}"},
+        "spec": t.application("other", json!({})).0["spec"],
+    });
     let commit = t.push("dissolved", &[namespace, wave(child.0, "1")]);
     cascading(&t, "dissolved").await?;
     t.wait_synced("child", &commit).await?;
     let before = t.cluster.get(CLAIM, &used, "data").await?;
 
-    // The new child will have another folder, so nothing of it speaks for the Namespace.
+    // The new child will have another folder, so none of its objects protects the Namespace.
     let spec =
         json!({"generators": [{"list": {"elements": [{"name": "child"}]}}], "template": template});
     t.cluster
@@ -236,7 +239,11 @@ async fn an_invalid_application_keeps_its_neighbour_from_deleting_its_namespace_
         if restarts {
             t.patch(
                 "user",
-                json!({"spec": {"destination": {"server": "", "name": "in-clutser", "namespace": "typo"}}}),
+                json!({
+                    "spec": {
+                        "destination": {"server": "", "name": "in-clutser", "namespace": "typo"},
+                    },
+                }),
             )
             .await?;
             t.engine.restart().await?;
@@ -255,7 +262,7 @@ async fn an_invalid_application_keeps_its_neighbour_from_deleting_its_namespace_
 }
 
 #[tokio::test]
-async fn a_hook_that_holds_data_is_deleted_only_with_leave() -> Result<()> {
+async fn a_hook_that_holds_data_is_deleted_only_with_an_opt_in() -> Result<()> {
     let t = Tenant::start().await?;
     t.trust().await?;
     let group = new_group(&t).await?;
@@ -266,9 +273,18 @@ async fn a_hook_that_holds_data_is_deleted_only_with_leave() -> Result<()> {
     };
     // A claim with no volume never becomes healthy, and a hook must.
     let volume = |name: &str, policy: &str| {
-        let spec = json!({"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}, "hostPath": {"path": "/data"}});
+        let spec = json!({
+            "accessModes": ["ReadWriteOnce"],
+            "capacity": {"storage": "1Gi"},
+            "hostPath": {"path": "/data"},
+        });
         helm_hook(
-            json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec}),
+            json!({
+                "apiVersion": "v1",
+                "kind": "PersistentVolume",
+                "metadata": {"name": name},
+                "spec": spec,
+            }),
             policy,
         )
     };
@@ -289,11 +305,11 @@ async fn a_hook_that_holds_data_is_deleted_only_with_leave() -> Result<()> {
     t.cluster
         .wait_gone("PersistentVolume", "", &scratch)
         .await?;
-    let mut precious = Object(widget(&group, "one"));
-    precious
+    let mut protected = Object(widget(&group, "one"));
+    protected
         .metadata_mut()
         .insert("namespace".into(), json!(t.namespace));
-    t.cluster.apply_object(&precious).await?;
+    t.cluster.apply_object(&protected).await?;
     let uids = async || {
         let volume = async |name| t.cluster.get("PersistentVolume", "", name).await;
         let all = [

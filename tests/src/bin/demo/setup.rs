@@ -1,4 +1,4 @@
-//! The cluster, repositories and engines that the scenes share, and how the demo speaks.
+//! The cluster, repositories and engines that the steps share, and the demo's output format.
 
 use std::{fmt::Display, io};
 
@@ -17,22 +17,22 @@ pub fn heading(text: &str) -> io::Result<()> {
     print_line(format_args!("\n== {text}"))
 }
 
-/// Says one thing within a step.
+/// Prints one line within a step.
 pub fn say(text: impl Display) -> io::Result<()> {
     print_line(format_args!("   {text}"))
 }
 
 /// A running platform. The engines come first, so that they stop before their cluster does.
-pub struct Stage {
+pub struct Demo {
     pub root: Engine,
     pub tenant: Engine,
     pub repos: Repos,
     pub cluster: Sandbox,
 }
 
-impl Stage {
-    /// Goes from nothing to both engines running, by the steps that a real cluster takes.
-    pub async fn set() -> Result<Self> {
+impl Demo {
+    /// Starts a cluster and both engines, by the same steps as a real installation.
+    pub async fn start() -> Result<Self> {
         heading("Starting")?;
         say("publishing the example repositories on a local Git server")?;
         let repos = Repos::publish().await?;
@@ -95,7 +95,7 @@ impl Stage {
     }
 
     /// Tells the user where everything is.
-    pub async fn hand_over(&self) -> Result<()> {
+    pub async fn print_instructions(&self) -> Result<()> {
         heading("Your turn: commit in a repository, or change the cluster, and watch")?;
         say(format_args!(
             "export KUBECONFIG={}",

@@ -184,7 +184,7 @@ async fn an_annotation_on_the_object_or_the_application_stands_for_an_approval()
     let commit = t.push("web", &[config_map("b", "1")]);
     t.wait_operation("web", "Running", "approval to delete")
         .await?;
-    // Argo CD's annotation names no object, so it covers only those that ask for it.
+    // Argo CD's annotation names no object, so it covers only those that require confirmation.
     approve(&t, "web").await?;
     for name in ["scratch", "asks"] {
         t.cluster.wait_gone(CLAIM, &t.namespace, name).await?;
@@ -279,7 +279,11 @@ async fn a_secret_that_a_workload_made_for_itself_holds_its_owner() -> Result<()
     let commit = t.push("web", &[config_map("a", "1"), config_map("owner", "1")]);
     t.app("web", json!({})).await?;
     t.wait_synced("web", &commit).await?;
-    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"namespace": t.namespace, "name": "key"}});
+    let secret = json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"namespace": t.namespace, "name": "key"},
+    });
     t.cluster
         .create(&owned_by(&t.get("ConfigMap", "owner").await?, secret))
         .await?;

@@ -1,4 +1,4 @@
-//! What a caller cannot reach or smuggle in, even with every right in their own project.
+//! What a caller cannot reach or inject, even with every permission in their own project.
 
 use anyhow::Result;
 use base64::{Engine as _, prelude::BASE64_STANDARD};
@@ -95,7 +95,14 @@ async fn a_caller_chooses_when_to_sync_but_not_what_or_in_whose_name() -> Result
 async fn live_objects_are_read_as_the_app_s_account_and_show_neither_secrets_nor_neighbours()
 -> Result<()> {
     let team = Team::start().await?;
-    let secret = |value| json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}, "stringData": {"a": value}});
+    let secret = |value| {
+        json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": "key"},
+            "stringData": {"a": value},
+        })
+    };
     let neighbour = team.push(
         "other",
         &[deployment("other", "work"), config_map("theirs", "private")],
@@ -179,7 +186,7 @@ async fn live_objects_are_read_as_the_app_s_account_and_show_neither_secrets_nor
     team.cluster
         .delete("RoleBinding", &team.namespace, "tandem:tenant-deployer")
         .await?;
-    eventually("the account's loss of rights is the caller's", async || {
+    eventually("the caller loses the account's permissions", async || {
         let tree: Object = team
             .call(&token, "/applications/web/resource-tree")
             .await?
