@@ -129,7 +129,7 @@ async fn gnupgs_own_signatures_pass_unless_the_key_has_expired_or_was_revoked() 
     repo.git(&["write-tree"]);
     let read = |name: String| {
         std::fs::read_to_string(format!(
-            "{}/tests/git/gnupg/{name}",
+            "{}/tests/e2e/git/gnupg/{name}",
             env!("CARGO_MANIFEST_DIR")
         ))
     };
