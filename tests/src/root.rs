@@ -31,6 +31,17 @@ pub struct Root<'a> {
     pub git: GitServer,
 }
 
+/// Installs the root engine's CRDs, once for each cluster.
+pub async fn install(cluster: &Sandbox) -> Result<()> {
+    let setup = async {
+        cluster
+            .apply(&Program::root().arg("crds").succeeds().await)
+            .await?;
+        Ok(())
+    };
+    cluster.once("root engine's kinds", setup).await
+}
+
 impl<'a> Root<'a> {
     /// Starts an engine, and a RootSync on a repository that declares only the Namespace `$NS`, in
     /// `namespace.yaml`.
@@ -59,13 +70,7 @@ impl<'a> Root<'a> {
 
     /// Starts an engine that has no RootSync yet.
     pub async fn idle(cluster: &'a Sandbox, access: Access) -> Result<Self> {
-        let install = async {
-            cluster
-                .apply(&Program::root().arg("crds").succeeds().await)
-                .await?;
-            Ok(())
-        };
-        cluster.once("root engine's kinds", install).await?;
+        install(cluster).await?;
         let home = cluster.namespace("root").await?;
         let engine = Engine::root(&access, &["--namespace", &home]).await?;
         let git = GitServer::start();

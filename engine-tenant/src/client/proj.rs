@@ -7,7 +7,6 @@ use axum::http::Method;
 use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
-
 use tandem_service::cli::{self, Connection, Outcome, Output, Table};
 use tenant_model::{
     appproject::{AppProject, DestinationOutline, KindOutline, ListedToken, WindowOutline},

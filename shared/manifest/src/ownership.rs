@@ -51,7 +51,7 @@ impl Engine {
         }
     }
 
-    /// The annotations that [`Owner::mark`] writes.
+    /// The annotations that [`Owner::set_ownership_markers`] writes.
     pub fn annotations(self) -> &'static [&'static str] {
         match self {
             Self::Root => &[MANAGED, RESOURCE_ID, MANAGER],

@@ -9,6 +9,7 @@
 //! ```
 
 mod keys;
+mod listings;
 mod metadata;
 mod proxy;
 mod repo;

@@ -24,7 +24,7 @@ use tandem_source::git::Identity;
 use tempfile::TempDir;
 use tokio::{io::AsyncWriteExt, sync::watch};
 
-use super::{Repo, repo::git_command, serving::Serving};
+use super::{Repo, listings::Listings, repo::git_command, serving::Serving};
 use crate::sandbox::{generate_key, scratch};
 
 /// Serves repositories for fetching and pushing. It stops when it, its clones and its repositories
@@ -42,6 +42,7 @@ struct Running {
 struct Hosted {
     folder: PathBuf,
     repos: Mutex<HashMap<String, watch::Sender<RepoState>>>,
+    listings: Listings,
 }
 
 /// The server's settings and request counters for one repository.
@@ -104,6 +105,7 @@ impl GitServer {
         let hosted = Arc::new(Hosted {
             folder,
             repos: Mutex::default(),
+            listings: Listings::default(),
         });
         let routes = Router::new()
             .fallback(answer)
@@ -256,16 +258,15 @@ async fn answer(
             let is_gzipped = headers
                 .get(header::CONTENT_ENCODING)
                 .is_some_and(|encoding| encoding == "gzip");
-            match run(
-                service,
-                &hosted.folder.join(name),
-                listed.is_some(),
-                is_gzipped,
-                &body,
-            )
-            .await
-            {
-                Ok((kind, output)) => {
+            let repo = hosted.folder.join(name);
+            let git = run(service, &repo, listed.is_some(), is_gzipped, &body);
+            let output = match listed {
+                Some(_) if service == "upload-pack" => hosted.listings.get(&repo, git).await,
+                _ => git.await,
+            };
+            match output {
+                Ok(output) => {
+                    let (kind, output) = response(service, listed.is_some(), output);
                     state.send_modify(|state| state.bytes_sent += output.len());
                     ([(header::CONTENT_TYPE, kind)], output).into_response()
                 }
@@ -296,14 +297,14 @@ fn login(headers: &HeaderMap) -> Option<String> {
     }
 }
 
-/// Returns the answer's content type and body.
+/// Runs one of Git's services, and returns its output.
 async fn run(
     service: &str,
     repo: &Path,
     listing: bool,
     is_gzipped: bool,
     body: &[u8],
-) -> io::Result<(String, Vec<u8>)> {
+) -> io::Result<Vec<u8>> {
     let mut input = body.to_vec();
     if is_gzipped {
         input.clear();
@@ -325,16 +326,16 @@ async fn run(
         async move { stdin.write_all(&input).await },
         child.wait_with_output()
     );
+    Ok(output?.stdout)
+}
+
+/// The content type and body of the response that carries Git's output.
+fn response(service: &str, listing: bool, output: Vec<u8>) -> (String, Vec<u8>) {
+    if !listing {
+        return (format!("application/x-git-{service}-result"), output);
+    }
     let banner = format!("# service=git-{service}\n");
-    let (kind, start) = match listing {
-        true => (
-            "advertisement",
-            format!("{:04x}{banner}0000", banner.len() + 4),
-        ),
-        false => ("result", String::new()),
-    };
-    Ok((
-        format!("application/x-git-{service}-{kind}"),
-        [start.into_bytes(), output?.stdout].concat(),
-    ))
+    let start = format!("{:04x}{banner}0000", banner.len() + 4);
+    let body = [start.into_bytes(), output].concat();
+    (format!("application/x-git-{service}-advertisement"), body)
 }

@@ -198,6 +198,8 @@ impl Access {
     pub fn kubectl(&self) -> Program {
         Program::tool("kubectl")
             .access(self)
+            // It ends before collecting garbage pays off.
+            .env("GOGC", "1000")
             .env("KUBECACHEDIR", self.files.path("kubectl"))
     }
 }

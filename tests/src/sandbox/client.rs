@@ -4,7 +4,7 @@
 //! ambiguous. The `namespace` of a cluster-scoped object is empty. A `name` may end in a
 //! subresource, as in `web/scale`.
 
-use std::{iter, sync::Arc};
+use std::{fmt, iter, sync::Arc};
 
 use anyhow::{Result, bail, ensure};
 use http::Method;
@@ -282,7 +282,7 @@ impl Client {
             TIMEOUT,
             &format!("{kind} {namespace}/{name} is gone"),
             async || match self.find(kind, namespace, name).await? {
-                Some(object) => bail!(shown(object)),
+                Some(object) => bail!(Shown(object)),
                 None => Ok(()),
             },
         )
@@ -298,7 +298,7 @@ impl Client {
         let [kind, namespace, name] = id;
         within(TIMEOUT, what, async || {
             let object = self.get(kind, namespace, name).await?;
-            ensure!(condition(&object), shown(object));
+            ensure!(condition(&object), Shown(object));
             Ok(object)
         })
         .await
@@ -433,7 +433,14 @@ fn escaped(text: &str) -> String {
     url::form_urlencoded::byte_serialize(text.as_bytes()).collect()
 }
 
-fn shown(mut object: Object) -> String {
-    object.metadata_mut().remove("managedFields");
-    format!("\n{}", yaml::to_string(&object.0))
+/// An object in a failure's message. Most probes fail unseen, so it becomes YAML only when shown.
+#[derive(Debug)]
+struct Shown(Object);
+
+impl fmt::Display for Shown {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut object = self.0.clone();
+        object.metadata_mut().remove("managedFields");
+        write!(f, "\n{}", yaml::to_string(&object.0))
+    }
 }

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 /// The usual deadline. It is generous because it costs nothing while tests pass.
 pub const TIMEOUT: Duration = Duration::from_secs(90);
-const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 /// Calls `probe` until it succeeds or `limit` has passed.

@@ -51,7 +51,7 @@ impl<T: Default + Send + Sync + 'static> WatchedConfig<T> {
         }
     }
 
-    /// The current value; the default before [`Setting::ready`].
+    /// The current value; the default before [`WatchedConfig::ready`].
     pub fn get(&self) -> Arc<T> {
         self.current.borrow().clone().unwrap_or_default()
     }

@@ -28,7 +28,7 @@ fn on_each_cluster() -> Value {
 #[tokio::test]
 async fn a_matrix_of_clusters_and_files_follows_registrations_labels_and_template() -> Result<()> {
     let t = Fleet::start().await?;
-    let spoke = spoke::shared().await;
+    let spoke = &*spoke::shared().await?;
     for (tenant, project) in [("cards", PROJECT), ("loans", "bank")] {
         t.project(project, everywhere(&t)).await?;
         let file = json!({"project": project, "namespace": t.namespace});
@@ -120,7 +120,7 @@ async fn a_matrix_of_clusters_and_files_follows_registrations_labels_and_templat
 #[tokio::test]
 async fn the_canary_cluster_goes_first_and_a_hook_gates_its_removal() -> Result<()> {
     let t = Fleet::start().await?;
-    let spoke = spoke::shared().await;
+    let spoke = &*spoke::shared().await?;
     t.push(
         "apps/web",
         &[
@@ -180,7 +180,8 @@ async fn a_cluster_that_is_down_or_silent_is_unknown_loses_nothing_and_delays_no
     t.push("apps/web", &[config_map("web", "1"), old]);
     register(&t, "hub", SERVER, json!({}), json!({"env": "prod"})).await?;
     join(&t, &spoke, "down", json!({"env": "prod"})).await?;
-    let proxy = FaultProxy::start(&spoke::prepare(&t, spoke::shared().await).await?).await?;
+    let spoke = &*spoke::shared().await?;
+    let proxy = FaultProxy::start(&spoke::prepare(&t, spoke).await?).await?;
     proxy.always(Fault::Hold, |_| true);
     let config = spoke::config(
         proxy.access(),

@@ -23,7 +23,7 @@ async fn deploys(t: &Fleet, value: &str) -> Result<()> {
     t.wait_delivered("web").await?;
     ensure!(
         spoke::shared()
-            .await
+            .await?
             .get("ConfigMap", &t.namespace, "web")
             .await?
             .text("/data/key")
@@ -37,7 +37,7 @@ async fn a_secret_is_followed_from_a_wrong_token_to_a_certificate_and_to_another
 -> Result<()> {
     const WRONG: &str = "an-outdated-token";
     let t = Fleet::start().await?;
-    let spoke = spoke::shared().await;
+    let spoke = &*spoke::shared().await?;
     let access = prepare(&t, spoke).await?;
     t.push("web", &[config_map("web", "0")]);
     t.app("web", on("edge")).await?;
@@ -104,7 +104,8 @@ async fn a_secret_is_followed_from_a_wrong_token_to_a_certificate_and_to_another
 async fn a_cluster_is_reached_through_its_proxy_and_a_password_is_sent() -> Result<()> {
     let t = Fleet::start().await?;
     let proxy = Proxy::start();
-    let access = prepare(&t, spoke::shared().await).await?;
+    let spoke = &*spoke::shared().await?;
+    let access = prepare(&t, spoke).await?;
     let credentials = json!({"bearerToken": access.token(), "proxyUrl": proxy.url()});
     register(
         &t,
@@ -154,7 +155,7 @@ fn issue(folder: &Path, token: &str) -> Result<()> {
 async fn a_plugins_short_lived_tokens_are_renewed_and_aws_settings_run_the_aws_program()
 -> Result<()> {
     let mut t = Fleet::start().await?;
-    let spoke = spoke::shared().await;
+    let spoke = &*spoke::shared().await?;
     let folder = scratch("plugin");
     let plugin = folder.path().join("aws");
     let folder = folder.path();

@@ -32,7 +32,7 @@ subjects: [{kind: User, name: 'USER'}]";
 async fn one_label_enrols_a_cluster_one_file_describes_it_and_one_line_adds_a_component()
 -> Result<()> {
     let t = Fleet::start().await?;
-    let spoke = spoke::shared().await;
+    let spoke = &*spoke::shared().await?;
     t.repo
         .copy(checkout().join("tenant-repos/fleet"), "")
         .commit("Describe the fleet");

@@ -1,6 +1,6 @@
 //! Other clusters, on which the engine has permissions in the team's namespace only.
 
-use std::fs;
+use std::{fs, sync::Arc};
 
 use anyhow::Result;
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -8,17 +8,16 @@ use serde_json::{Value, json};
 use tandem_manifest::Object;
 use tandem_tests::{
     platform::checkout,
-    sandbox::{Access, Sandbox},
+    sandbox::{Access, Parts, Sandbox, SharedFixture},
     tenant::{ACCOUNT, PROJECT},
 };
-use tokio::sync::OnceCell;
 
 use crate::fleet::fixture::Fleet;
 
 /// A second whole cluster, which the tests share.
-pub async fn shared() -> &'static Sandbox {
-    static SPOKE: OnceCell<Sandbox> = OnceCell::const_new();
-    SPOKE.get_or_init(Sandbox::private).await
+pub async fn shared() -> Result<Arc<Sandbox>> {
+    static SPOKE: SharedFixture<Sandbox> = SharedFixture::new();
+    SPOKE.get(Sandbox::start(Parts::All)).await
 }
 
 /// Gives a cluster the team's namespace and account, and the account `hub`, which may only act as

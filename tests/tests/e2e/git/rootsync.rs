@@ -7,7 +7,6 @@ use tandem_tests::{
     git::{GitServer, GpgKey, MetadataServer, Proxy, Repo, SshKey, SshServer},
     sandbox::{Engine, Mock, Program, Sandbox, eventually, unique},
 };
-use tokio::sync::OnceCell;
 
 /// A root engine in a namespace of its own, with a mock metadata server.
 struct Root {
@@ -22,15 +21,8 @@ struct Root {
 
 impl Root {
     async fn start() -> Result<Self> {
-        static CRDS: OnceCell<()> = OnceCell::const_new();
         let cluster = Sandbox::shared().await;
-        let install = async || {
-            cluster
-                .apply(&Program::root().arg("crds").succeeds().await)
-                .await
-                .map(drop)
-        };
-        CRDS.get_or_try_init(install).await?;
+        tandem_tests::root::install(cluster).await?;
         let namespace = cluster.namespace("git").await?;
         let metadata = MetadataServer::start(3600);
         let program = Program::root()

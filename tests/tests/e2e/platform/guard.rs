@@ -4,15 +4,16 @@
 //! Each identity is given the RBAC permissions to do what it tries, and each refusal must come from
 //! the guard.
 
+use std::sync::Arc;
+
 use anyhow::{Result, ensure};
 use http::Method;
 use serde_json::{Value, json};
 use tandem_manifest::Object;
 use tandem_tests::{
     platform::{ROOT_NAMESPACE, Repos, TENANT_NAMESPACE},
-    sandbox::{ApiError, Client, Sandbox, eventually, unique},
+    sandbox::{ApiError, Client, Sandbox, SharedFixture, eventually, unique},
 };
-use tokio::sync::OnceCell;
 
 const NS: &str = "tenant-payments";
 const OWNED: &str = "the platform repository owns this object";
@@ -112,13 +113,11 @@ async fn install(cluster: Sandbox) -> Result<Sandbox> {
     Ok(cluster)
 }
 
-async fn guarded() -> &'static Sandbox {
-    static CLUSTER: OnceCell<Result<Sandbox>> = OnceCell::const_new();
+async fn guarded() -> Result<Arc<Sandbox>> {
+    static CLUSTER: SharedFixture<Sandbox> = SharedFixture::new();
     CLUSTER
-        .get_or_init(async || install(Sandbox::private().await).await)
+        .get(async { install(Sandbox::private().await).await })
         .await
-        .as_ref()
-        .unwrap()
 }
 
 async fn engine(cluster: &Sandbox) -> Result<Client> {
@@ -251,12 +250,14 @@ async fn assert_platform_is_out_of_reach(cluster: &Sandbox) -> Result<()> {
 
 #[tokio::test]
 async fn no_confined_identity_updates_deletes_scales_or_pre_empts_roots_objects() -> Result<()> {
-    assert_platform_is_out_of_reach(guarded().await).await
+    let cluster = &*guarded().await?;
+    assert_platform_is_out_of_reach(cluster).await
 }
 
 #[tokio::test]
 async fn each_confined_identity_does_all_that_to_its_own_objects() -> Result<()> {
-    for (_, client) in confined(guarded().await).await? {
+    let cluster = &*guarded().await?;
+    for (_, client) in confined(cluster).await? {
         let name = unique("own");
         let labels = json!({&name: "", "tandem.gitops/engine": "tenant"});
         client.create(&config_map(json!({"name": name}))).await?;
@@ -302,7 +303,8 @@ async fn a_rollout_may_name_only_the_tenants_own_deployment_and_services() -> Re
             "spec": spec,
         }))
     };
-    for (who, client) in confined(guarded().await).await? {
+    let cluster = &*guarded().await?;
+    for (who, client) in confined(cluster).await? {
         for (own, roots) in specs("own").into_iter().zip(specs("agent")) {
             client.create(&rollout(own)).await?;
             refused(
@@ -329,7 +331,7 @@ fn service(name: &str, addresses: &[&str]) -> Object {
 async fn no_confined_identity_takes_the_traffic_for_an_address_or_for_roots_service() -> Result<()>
 {
     const ADDRESSES: [&str; 2] = ["192.0.2.1", "192.0.2.2"];
-    let cluster = guarded().await;
+    let cluster = &*guarded().await?;
     let rules = "[{apiGroups: ['', discovery.k8s.io], resources: [services/status, endpoints, \
      endpointslices], verbs: ['*']}]";
     let role =
@@ -440,7 +442,7 @@ async fn no_confined_identity_takes_the_traffic_for_an_address_or_for_roots_serv
 #[tokio::test]
 async fn an_account_with_another_role_passes_it_on_only_where_the_pods_are_not_confined()
 -> Result<()> {
-    let cluster = guarded().await;
+    let cluster = &*guarded().await?;
     let add_ons = cluster.namespace("add-ons").await?;
     for role in ["admin", "cluster-admin"] {
         let client = cluster
@@ -478,7 +480,8 @@ async fn an_account_with_another_role_passes_it_on_only_where_the_pods_are_not_c
 
 #[tokio::test]
 async fn no_confined_identity_forges_roots_ownership_markers() -> Result<()> {
-    for (who, client) in confined(guarded().await).await? {
+    let cluster = &*guarded().await?;
+    for (who, client) in confined(cluster).await? {
         let name = client
             .create(&config_map(json!({"name": unique("own")})))
             .await?
@@ -512,7 +515,8 @@ async fn no_confined_identity_forges_roots_ownership_markers() -> Result<()> {
 async fn a_tenant_cannot_unconfine_itself_drop_the_claims_or_grant_outsiders_access() -> Result<()>
 {
     let who = "the tenant's account";
-    let client = deployer(guarded().await).await?;
+    let cluster = &*guarded().await?;
+    let client = deployer(cluster).await?;
     for (kind, name) in [
         ("RoleBinding", "tandem:tenant-confined"),
         ("RoleBinding", "tandem:claims:root-sync:0"),
@@ -545,7 +549,7 @@ async fn a_tenant_cannot_unconfine_itself_drop_the_claims_or_grant_outsiders_acc
 
 #[tokio::test]
 async fn ownership_markers_alone_stop_a_tenant_engine_that_was_given_too_much() -> Result<()> {
-    let cluster = guarded().await;
+    let cluster = &*guarded().await?;
     let who = "the tenant engine";
     let client = engine(cluster).await?;
     assert_eq!(cluster.list("Role", "tools").await?, []);
@@ -585,7 +589,8 @@ async fn ownership_markers_alone_stop_a_tenant_engine_that_was_given_too_much() 
 #[tokio::test]
 async fn the_tenant_engine_reports_on_roots_applications_but_cannot_redefine_them() -> Result<()> {
     let who = "the tenant engine";
-    let client = engine(guarded().await).await?;
+    let cluster = &*guarded().await?;
+    let client = engine(cluster).await?;
     let patch = async |patch: Value| {
         client
             .merge("Application", TENANT_NAMESPACE, "payments-api", patch)
@@ -635,7 +640,7 @@ async fn the_tenant_engine_reports_on_roots_applications_but_cannot_redefine_the
 
 #[tokio::test]
 async fn rbac_keeps_a_tenant_from_its_own_bounds_and_from_its_neighbours() -> Result<()> {
-    let cluster = guarded().await;
+    let cluster = &*guarded().await?;
     let open = "{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: open}, \
         spec: {ingress: [{}]}}";
     for (who, client) in confined(cluster).await? {
@@ -686,7 +691,8 @@ async fn rbac_keeps_a_tenant_from_its_own_bounds_and_from_its_neighbours() -> Re
 
 #[tokio::test]
 async fn the_manuals_checks_give_the_answers_that_it_promises() {
-    let kubectl = guarded().await.admin().kubectl();
+    let cluster = &*guarded().await.unwrap();
+    let kubectl = cluster.admin().kubectl();
     let run = async |line: &str| kubectl.clone().args(line.split(' ')).output().await;
     let widen = r#"--as system:serviceaccount:argocd:engine-tenant -n argocd patch appproject payments --type merge"#;
     let output = run(&format!(
@@ -710,7 +716,7 @@ async fn the_manuals_checks_give_the_answers_that_it_promises() {
 
 #[tokio::test]
 async fn admins_and_the_control_plane_are_not_hindered() -> Result<()> {
-    let cluster = guarded().await;
+    let cluster = &*guarded().await?;
     let root = cluster
         .service_account(ROOT_NAMESPACE, "engine-root")
         .await?;

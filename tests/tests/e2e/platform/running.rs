@@ -12,7 +12,6 @@ use tandem_tests::{
     sandbox::{Engine, Program, Sandbox, eventually},
     tenant::{annotated, claim},
 };
-use tokio::sync::{Mutex, MutexGuard, OnceCell};
 
 const PAYMENTS: &str = "tenant-payments";
 
@@ -56,21 +55,30 @@ impl Platform {
     }
 }
 
-/// The tests run one at a time, since they commit to the same repositories.
-async fn platform() -> MutexGuard<'static, Platform> {
-    static PLATFORM: OnceCell<Result<Mutex<Platform>>> = OnceCell::const_new();
-    PLATFORM
-        .get_or_init(async || Platform::start().await.map(Mutex::new))
-        .await
-        .as_ref()
-        .unwrap()
-        .lock()
-        .await
+/// The scenarios commit to the same repositories, so they run one after another.
+#[tokio::test]
+async fn one_platform_goes_through_every_scenario() -> Result<()> {
+    let platform = &Platform::start().await?;
+    an_empty_cluster_reaches_two_working_tenants_with_no_stored_credentials(platform).await?;
+    the_tenant_engine_has_no_permissions_across_the_cluster_or_over_workloads(platform).await?;
+    metrics_have_a_port_of_their_own_that_is_scraped_and_not_published(platform).await?;
+    a_console_session_begins_and_ends_under_the_guard(platform).await?;
+    an_upgrade_is_a_commit(platform).await?;
+    a_quota_raised_by_an_admin_is_put_back_and_reported(platform).await?;
+    a_commit_that_crosses_the_boundary_is_refused_before_any_write(platform).await?;
+    a_tenants_project_admits_no_other_repository_or_namespace(platform).await?;
+    a_team_approves_its_own_deletions_and_its_data_outlives_its_app_and_its_tenant(platform)
+        .await?;
+    one_file_onboards_a_tenant_and_deleting_it_offboards_all_but_the_namespace(platform).await?;
+    selectors_pick_this_clusters_objects_and_copy_them_to_each_tenant(platform).await?;
+    a_hierarchy_changes_nothing_and_status_says_how_to_convert_it(platform).await?;
+    Ok(())
 }
 
-#[tokio::test]
-async fn an_empty_cluster_reaches_two_working_tenants_with_no_stored_credentials() -> Result<()> {
-    let Platform { cluster, .. } = &*platform().await;
+async fn an_empty_cluster_reaches_two_working_tenants_with_no_stored_credentials(
+    platform: &Platform,
+) -> Result<()> {
+    let Platform { cluster, .. } = platform;
     for (namespace, name, replicas) in [
         (ROOT_NAMESPACE, "engine-root", 2),
         (TENANT_NAMESPACE, "engine-tenant", 2),
@@ -128,9 +136,10 @@ async fn an_empty_cluster_reaches_two_working_tenants_with_no_stored_credentials
     Ok(())
 }
 
-#[tokio::test]
-async fn the_tenant_engine_has_no_permissions_across_the_cluster_or_over_workloads() -> Result<()> {
-    let Platform { cluster, .. } = &*platform().await;
+async fn the_tenant_engine_has_no_permissions_across_the_cluster_or_over_workloads(
+    platform: &Platform,
+) -> Result<()> {
+    let Platform { cluster, .. } = platform;
     let engine = cluster
         .service_account(TENANT_NAMESPACE, "engine-tenant")
         .await?;
@@ -146,11 +155,12 @@ async fn the_tenant_engine_has_no_permissions_across_the_cluster_or_over_workloa
     Ok(())
 }
 
-#[tokio::test]
-async fn metrics_have_a_port_of_their_own_that_is_scraped_and_not_published() -> Result<()> {
+async fn metrics_have_a_port_of_their_own_that_is_scraped_and_not_published(
+    platform: &Platform,
+) -> Result<()> {
     let Platform {
         cluster, engines, ..
-    } = &*platform().await;
+    } = platform;
     for (engine, (namespace, name)) in engines.iter().zip([
         (ROOT_NAMESPACE, "engine-root"),
         (TENANT_NAMESPACE, "engine-tenant"),
@@ -196,13 +206,12 @@ fn browser() -> Result<reqwest::Client> {
         .build()?)
 }
 
-#[tokio::test]
-async fn a_console_session_begins_and_ends_under_the_guard() -> Result<()> {
+async fn a_console_session_begins_and_ends_under_the_guard(platform: &Platform) -> Result<()> {
     let Platform {
         cluster,
         engines: [_, engine],
         ..
-    } = &*platform().await;
+    } = platform;
     let issue = Program::tenant()
         .access(&cluster.admin())
         .args("proj role create-token payments view".split(' '));
@@ -244,9 +253,7 @@ async fn a_console_session_begins_and_ends_under_the_guard() -> Result<()> {
     Ok(())
 }
 
-#[tokio::test]
-async fn an_upgrade_is_a_commit() -> Result<()> {
-    let platform = platform().await;
+async fn an_upgrade_is_a_commit(platform: &Platform) -> Result<()> {
     for engine in ["root", "tenant"] {
         replace(
             &platform.repos.platform,
@@ -269,9 +276,8 @@ async fn an_upgrade_is_a_commit() -> Result<()> {
     Ok(())
 }
 
-#[tokio::test]
-async fn a_quota_raised_by_an_admin_is_put_back_and_reported() -> Result<()> {
-    let Platform { cluster, .. } = &*platform().await;
+async fn a_quota_raised_by_an_admin_is_put_back_and_reported(platform: &Platform) -> Result<()> {
+    let Platform { cluster, .. } = platform;
     let raise = json!({"spec": {"hard": {"requests.cpu": "99"}}});
     cluster
         .manager("kubectl-edit")
@@ -295,10 +301,10 @@ async fn a_quota_raised_by_an_admin_is_put_back_and_reported() -> Result<()> {
     Ok(())
 }
 
-#[tokio::test]
-async fn a_commit_that_crosses_the_boundary_is_refused_before_any_write() -> Result<()> {
-    let platform = platform().await;
-    let Platform { cluster, repos, .. } = &*platform;
+async fn a_commit_that_crosses_the_boundary_is_refused_before_any_write(
+    platform: &Platform,
+) -> Result<()> {
+    let Platform { cluster, repos, .. } = platform;
     repos.platform.write(
         "ca.yaml",
         format!(
@@ -348,9 +354,10 @@ async fn a_commit_that_crosses_the_boundary_is_refused_before_any_write() -> Res
     Ok(())
 }
 
-#[tokio::test]
-async fn a_tenants_project_admits_no_other_repository_or_namespace() -> Result<()> {
-    let Platform { cluster, repos, .. } = &*platform().await;
+async fn a_tenants_project_admits_no_other_repository_or_namespace(
+    platform: &Platform,
+) -> Result<()> {
+    let Platform { cluster, repos, .. } = platform;
     for (name, repo, namespace) in [
         ("foreign-repo", &repos.storefront, PAYMENTS),
         ("foreign-home", &repos.payments, "kube-system"),
@@ -386,11 +393,10 @@ async fn a_tenants_project_admits_no_other_repository_or_namespace() -> Result<(
     Ok(())
 }
 
-#[tokio::test]
-async fn a_team_approves_its_own_deletions_and_its_data_outlives_its_app_and_its_tenant()
--> Result<()> {
-    let platform = platform().await;
-    let Platform { cluster, repos, .. } = &*platform;
+async fn a_team_approves_its_own_deletions_and_its_data_outlives_its_app_and_its_tenant(
+    platform: &Platform,
+) -> Result<()> {
+    let Platform { cluster, repos, .. } = platform;
     let team = repos.server.repo("ledger");
     for name in ["data", "old"] {
         team.write(&format!("db/{name}.yaml"), claim(name).to_string());
@@ -506,11 +512,10 @@ async fn a_team_approves_its_own_deletions_and_its_data_outlives_its_app_and_its
     cluster.wait_gone("Namespace", "", "ledger").await
 }
 
-#[tokio::test]
-async fn one_file_onboards_a_tenant_and_deleting_it_offboards_all_but_the_namespace() -> Result<()>
-{
-    let platform = platform().await;
-    let Platform { cluster, repos, .. } = &*platform;
+async fn one_file_onboards_a_tenant_and_deleting_it_offboards_all_but_the_namespace(
+    platform: &Platform,
+) -> Result<()> {
+    let Platform { cluster, repos, .. } = platform;
     let team = repos.server.repo("search");
     let commit = team
         .copy(checkout().join("tenant-repos/payments/apps/api"), "api")
@@ -616,9 +621,9 @@ async fn one_file_onboards_a_tenant_and_deleting_it_offboards_all_but_the_namesp
     wait_synced(cluster, &commit).await.map(drop)
 }
 
-#[tokio::test]
-async fn selectors_pick_this_clusters_objects_and_copy_them_to_each_tenant() -> Result<()> {
-    let platform = platform().await;
+async fn selectors_pick_this_clusters_objects_and_copy_them_to_each_tenant(
+    platform: &Platform,
+) -> Result<()> {
     platform.repos.platform.write(
         "selected.yaml",
         "{apiVersion: clusterregistry.k8s.io/v1alpha1, kind: Cluster, \
@@ -668,9 +673,9 @@ metadata:
     Ok(())
 }
 
-#[tokio::test]
-async fn a_hierarchy_changes_nothing_and_status_says_how_to_convert_it() -> Result<()> {
-    let platform = platform().await;
+async fn a_hierarchy_changes_nothing_and_status_says_how_to_convert_it(
+    platform: &Platform,
+) -> Result<()> {
     let repo = &platform.repos.platform;
     repo.write(
         "system/repo.yaml",
