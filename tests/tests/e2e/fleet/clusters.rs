@@ -180,8 +180,8 @@ async fn a_cluster_that_is_down_or_silent_is_unknown_loses_nothing_and_delays_no
     t.push("apps/web", &[config_map("web", "1"), old]);
     register(&t, "hub", SERVER, json!({}), json!({"env": "prod"})).await?;
     join(&t, &spoke, "down", json!({"env": "prod"})).await?;
-    let spoke = &*spoke::shared().await?;
-    let proxy = FaultProxy::start(&spoke::prepare(&t, spoke).await?).await?;
+    let silent = spoke::shared().await?;
+    let proxy = FaultProxy::start(&spoke::prepare(&t, &silent).await?).await?;
     proxy.always(Fault::Hold, |_| true);
     let config = spoke::config(
         proxy.access(),

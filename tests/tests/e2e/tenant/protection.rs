@@ -277,6 +277,8 @@ async fn a_hook_that_holds_data_is_deleted_only_with_an_opt_in() -> Result<()> {
             "accessModes": ["ReadWriteOnce"],
             "capacity": {"storage": "1Gi"},
             "hostPath": {"path": "/data"},
+            // Otherwise another test's claim would be bound to it.
+            "storageClassName": name,
         });
         helm_hook(
             json!({
