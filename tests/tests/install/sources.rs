@@ -81,6 +81,8 @@ async fn the_packages_run_the_main_job() -> Result<()> {
         "--workspace",
         "--exclude",
         "tandem-tests",
+        "--exclude",
+        "tandem-fuzz",
         "--no-verify",
         "--allow-dirty",
         "--locked",
