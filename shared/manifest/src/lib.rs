@@ -24,4 +24,4 @@ pub use id::{GroupKind, ObjectId};
 pub use object::{Manifest, Object, Origin, api_group};
 pub use ownership::Owner;
 pub use problem::Problem;
-pub use text::{printable, truncate};
+pub use text::{printable, truncate, truncate_middle};

@@ -10,7 +10,7 @@ use tandem_source::{
 };
 use tandem_sync::{
     Applier,
-    generated::{Keeper, RenderKind, Rerender, Targets},
+    generated::{GeneratedValueSources, RenderKind, Rerender, Targets},
 };
 
 use crate::desired::{DEFAULT_NAMESPACE, Declared, Draft};
@@ -43,7 +43,7 @@ impl Rendering<'_> {
         let Some(charts) = charts.filter(|charts| charts.may_generate) else {
             return Ok(());
         };
-        let keeper = Keeper {
+        let keeper = GeneratedValueSources {
             owner: self.applier.owner(),
             cluster: self.applier.cluster(),
             namespace: DEFAULT_NAMESPACE,

@@ -64,7 +64,7 @@ pub async fn plan(worker: &Worker, settings: &Settings, desired: &Desired) -> Pl
                 .is_declared_by_other(worker.name(), id)
     };
     let all_namespaces = || [""].into();
-    applier.find_untracked(all_namespaces, is_declared).await;
+    applier.record_untracked(all_namespaces, is_declared).await;
 
     let plan = applier.plan(&desired.targets);
     let count_applied = || {

@@ -1,17 +1,12 @@
 //! The status of an Application or an ApplicationSet as it is written to the API server.
-//!
-//! Some optional fields only restate a message in a form that programs can read. Earlier releases
-//! did not write them, and they are never by themselves a reason for a write.
 
 use serde::Serialize;
 use serde_json::{Value, json};
 use tandem_manifest::redact::Redactor;
 
-/// The fields that restate the message beside them.
-const DERIVED_FIELDS: [&str; 3] = ["details", "about", "quotesSetError"];
-/// The lists whose entries have such fields.
+/// The lists whose entries may have `details`.
 const MESSAGE_LISTS: [&str; 2] = ["/conditions", "/applicationStatus"];
-/// The other places that have them.
+/// The other places that may have them.
 const FAILURES: [&str; 2] = ["/operationState/failure", "/deletionState/failure"];
 
 /// A status as JSON, without credentials.
@@ -27,21 +22,7 @@ pub fn redacted(status: &impl Serialize, redactor: &Redactor) -> Value {
     status
 }
 
-/// Whether the [`redacted`] status `new` has any information that the `stored` one does not.
-pub fn needs_write(new: &Value, stored: &Value) -> bool {
-    if new == stored {
-        return false;
-    }
-    let mut without_derived = new.clone();
-    for_each_message(&mut without_derived, |parent| {
-        if let Some(fields) = parent.as_object_mut() {
-            fields.retain(|name, _| !DERIVED_FIELDS.contains(&name.as_str()));
-        }
-    });
-    without_derived != *stored
-}
-
-/// Calls `visit` on each part of a status that may have [`DERIVED_FIELDS`] fields.
+/// Calls `visit` on each part of a status that may have `details`.
 fn for_each_message(status: &mut Value, mut visit: impl FnMut(&mut Value)) {
     for list in MESSAGE_LISTS {
         if let Some(Value::Array(entries)) = status.pointer_mut(list) {
@@ -63,14 +44,9 @@ mod tests {
     use tandem_manifest::{ObjectId, Origin, Problem, code, redact::Values};
 
     use super::*;
-    use crate::{
-        application::{
-            operation::Operation,
-            status::{
-                Cause, Condition, ConditionKind, Failure, OperationState, Status, Topic, now,
-            },
-        },
-        applicationset::{self, status::Progress},
+    use crate::application::{
+        operation::Operation,
+        status::{Cause, Condition, ConditionKind, Failure, OperationState, Status, Topic, now},
     };
 
     fn failed(problem: Problem) -> Status {
@@ -108,36 +84,10 @@ mod tests {
     }
 
     #[test]
-    fn a_status_from_an_earlier_release_is_written_only_when_its_message_changes() {
+    fn a_stored_status_is_read_back_with_its_details() {
         let status = failed(Problem::new(code::HOOK_FAILED, "no"));
-        let mut old = status.clone();
-        old.conditions[0].details.clear();
-        old.conditions[0].about = None;
-        for state in [&mut old.operation_state, &mut old.deletion_state] {
-            let failure = state.as_mut().unwrap().failure.as_mut().unwrap();
-            failure.details.clear();
-        }
-        let new = redacted(&status, &Redactor::default());
-        assert_eq!(Status::deserialize(&new).unwrap(), status);
-        assert!(!needs_write(&new, &new) && !needs_write(&new, &json!(old)));
-        old.conditions[0].message = "other".into();
-        assert!(needs_write(&new, &json!(old)));
-    }
-
-    #[test]
-    fn a_sets_status_is_not_written_only_to_add_a_derived_field() {
-        let status = |quotes_set_error| {
-            let application_status = vec![Progress {
-                quotes_set_error,
-                ..Progress::default()
-            }];
-            json!(applicationset::status::Status {
-                application_status,
-                ..Default::default()
-            })
-        };
-        assert!(!needs_write(&status(Some(true)), &status(None)));
-        assert!(needs_write(&status(Some(true)), &status(Some(false))));
+        let stored = redacted(&status, &Redactor::default());
+        assert_eq!(Status::deserialize(&stored).unwrap(), status);
     }
 
     #[test]

@@ -194,7 +194,7 @@ impl ObjectSync<'_> {
     }
 
     async fn update(&self, live: Object) -> Result<Applied, Error> {
-        self.applier.give_way_to_other_owner(&live)?;
+        self.applier.refuse_if_other_owner(&live)?;
         if live.is_terminating() {
             return Err(Error::Terminating);
         }

@@ -64,7 +64,7 @@ impl Applier {
     /// nothing, or that is known to differ. No watch shows one that lacks the engine's label, so
     /// [`Comparison::Missing`] for a new object holds for some time after `since`. Fails with
     /// [`Error::Owned`] if the object is another owner's to keep.
-    pub async fn compare(
+    pub async fn compare_and_record(
         &self,
         target: &Arc<Target>,
         options: &ApplyOptions,
@@ -223,7 +223,7 @@ impl ObjectSync<'_> {
                 None => applier.read(&self.kind, id).await?,
             };
             let Some(live) = live else { return Ok(None) };
-            applier.give_way_to_other_owner(&live)?;
+            applier.refuse_if_other_owner(&live)?;
             let examined = match self.examine(live).await {
                 Err(error) if error.is_conflict() && attempt < ATTEMPTS => continue,
                 other => other?,

@@ -44,8 +44,8 @@ struct OpenWatch {
 
 impl Applier {
     /// An object's health. It is `None` if no rule covers it, and Missing if it does not exist and
-    /// has left no result. [`Applier::changes`] returns when the result changes, except at the end of
-    /// the wait for a first status: see [`Applier::wake_at_status_timeout`].
+    /// has left no result. [`Applier::changes`] returns when the result changes, except at the end
+    /// of the wait for a first status: see [`Applier::wake_at_status_timeout`].
     pub fn health(&self, id: &ObjectId) -> Option<Health> {
         match (self.observed(id), self.current_run(id)) {
             (ObservedState::Unknown(error), _) => Some(Status::Unknown.because(error.to_string())),

@@ -2,7 +2,7 @@
 //! the owner's inventory, watches and writes.
 //!
 //! An engine calls [`Applier::watch`] and [`Applier::plan`], then [`Applier::apply`],
-//! [`Applier::judge`] and [`Applier::prune`] in the order that its policy demands, then
+//! [`Applier::plan_prune`] and [`Applier::prune`] in the order that its policy demands, then
 //! [`Applier::save`]. Whatever the order, these are guaranteed:
 //!
 //! - An object is in the stored inventory before it is created.
@@ -188,7 +188,8 @@ impl Applier {
         })
     }
 
-    /// Records that exactly these objects are desired, and returns what they need. Makes no request.
+    /// Records that exactly these objects are desired, and returns what they need. Makes no
+    /// request.
     pub fn plan(&self, targets: &[Arc<Target>]) -> Plan {
         // All that concerns one object is done at one time, because with many most of the time is
         // spent on cache misses.
@@ -295,7 +296,7 @@ impl Applier {
     }
 
     /// Fails if the live object is another owner's to keep. This owner then stops managing it.
-    fn give_way_to_other_owner(&self, live: &Object) -> Result<(), Error> {
+    fn refuse_if_other_owner(&self, live: &Object) -> Result<(), Error> {
         let id = live.id();
         let Some(other) = Owner::of(live).filter(|other| other != self.owner()) else {
             return Ok(());

@@ -35,7 +35,7 @@ pub(super) enum UntrackedSearch {
 }
 
 impl Applier {
-    /// Makes the next [`Applier::find_untracked`] search all kinds.
+    /// Makes the next [`Applier::record_untracked`] search all kinds.
     pub fn schedule_untracked_search(&self) {
         *self.untracked_search.lock() = UntrackedSearch::Due(Instant::now());
     }
@@ -43,7 +43,7 @@ impl Applier {
     /// Adds the untracked objects to the inventory, other than those that `is_wanted`. A search of
     /// all kinds covers `namespaces`, where the empty string stands for all. Between searches, it
     /// makes no request unless there are untracked objects.
-    pub async fn find_untracked<'a>(
+    pub async fn record_untracked<'a>(
         &self,
         namespaces: impl FnOnce() -> BTreeSet<&'a str>,
         is_wanted: impl Fn(&ObjectId) -> bool,

@@ -78,7 +78,7 @@ pub trait Rerender: Sync {
 }
 
 /// Where an owner's generated values may be found.
-pub struct Keeper<'a> {
+pub struct GeneratedValueSources<'a> {
     /// The RootSync or Application.
     pub owner: &'a Owner,
     /// Its objects' cluster, as its own account.
@@ -122,7 +122,7 @@ pub async fn last_applied(
         .select(|entry| entry.target.clone()))
 }
 
-impl Keeper<'_> {
+impl GeneratedValueSources<'_> {
     /// Whether a render is all applied unchanged, with nothing known to be generated. Then it needs
     /// no comparison.
     pub fn is_applied(&self, targets: &[Arc<Target>]) -> bool {

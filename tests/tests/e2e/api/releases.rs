@@ -289,7 +289,7 @@ async fn a_stopped_release_is_rolled_back_and_stays_so_until_its_manifests_chang
         .await;
     browser.check_layout("rolled-back-list").await?;
 
-    let fixed = team.push("web", &[config_map("a", "mended")]);
+    let fixed = team.push("web", &[config_map("a", "fixed")]);
     team.refresh("web").await?;
     browser.shows("#results .running", &fixed[..7]).await;
     Ok(())

@@ -109,7 +109,7 @@ async fn a_bad_file_is_named_and_its_application_stays_while_the_others_go_on() 
     // With no `missingkey=error`, the misspelt key gives `<no value>`, which a path could hold.
     let template = json!({"spec": {"source": {"path": "apps/{{.tier}}/../{{.path.basename}}"}}});
     let generators = [t.git("files", "apps/*/app.conf")];
-    describe("b", "tier: two").commit("Mend one file");
+    describe("b", "tier: two").commit("Fix one file");
     t.set(json!({"goTemplateOptions": null, "generators": generators, "template": template}))
         .await?;
     t.wait_report(
@@ -127,7 +127,7 @@ async fn a_bad_file_is_named_and_its_application_stays_while_the_others_go_on() 
         );
     }
 
-    describe("a", "tier: two").commit("Mend the other");
+    describe("a", "tier: two").commit("Fix the other");
     t.wait_apps("a b c").await?;
     t.wait_set(|set| report(set, "ErrorOccurred").is_none())
         .await

@@ -59,7 +59,7 @@ async fn a_folder_renamed_with_a_typo_keeps_its_data_until_it_is_reverted_or_fix
 
     rename();
     wait_for_rename(&t, "c", "Application c2").await?;
-    t.repo.remove("apps/c2/typo.yaml").commit("Mend it");
+    t.repo.remove("apps/c2/typo.yaml").commit("Fix it");
     t.wait_delivered("c2").await?;
     t.wait_apps("a b c2").await?;
     keeps(&t, &data).await;

@@ -395,7 +395,7 @@ async fn later_steps_wait_for_a_bad_element_that_has_no_application_yet() -> Res
         ),
         (None, None)
     );
-    describe("dev-b", "tier: one").commit("Mend it");
+    describe("dev-b", "tier: one").commit("Fix it");
     wait_stages(&t, "Healthy Healthy Healthy Healthy").await?;
 
     // An Application that exists has a known step, and those before it go on.

@@ -100,7 +100,7 @@ async fn an_excluded_kind_is_neither_applied_nor_pruned_nor_deleted_nor_shown() 
             .len(),
         1
     );
-    t.repo.remove("web/broken.yaml").commit("Mend the sources");
+    t.repo.remove("web/broken.yaml").commit("Fix the sources");
 
     configure(
         &t,

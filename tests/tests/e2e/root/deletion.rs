@@ -191,18 +191,18 @@ async fn the_engines_own_objects_and_a_namespace_in_use_are_never_deleted() -> R
   subjects: [{{kind: ServiceAccount, name: engine-root, namespace: {home}}}]}}"
     );
     root.sync(&[
-        ("footing.yaml", &protected),
+        ("protected.yaml", &protected),
         ("a.yaml", &config_map("a", "1")),
     ])
     .await?;
     root.push(&[(
-        "footing.yaml",
+        "protected.yaml",
         &protected.replace("name: view", "name: edit"),
     )]);
     root.mentions("sync/errors", "the engine needs this object")
         .await?;
 
-    root.sync(&[("footing.yaml", ""), ("namespace.yaml", "")])
+    root.sync(&[("protected.yaml", ""), ("namespace.yaml", "")])
         .await?;
     root.wait_for("/status/objects", 1).await?;
     for (kind, namespace, name) in [

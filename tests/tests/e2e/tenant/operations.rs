@@ -41,14 +41,14 @@ async fn a_newer_commit_supersedes_retries_health_waits_and_hooks_that_cannot_st
     );
     t.wait_operation("web", "Running", "completion of hook")
         .await?;
-    let commit = t.push("web", &[config_map("a", "mended")]);
+    let commit = t.push("web", &[config_map("a", "fixed")]);
     let app = t.wait_synced("web", &commit).await?;
     assert_eq!(
         (
             app.list("/status/history").len(),
             t.get("ConfigMap", "a").await?.text("/data/key")
         ),
-        (1, "mended")
+        (1, "fixed")
     );
     t.cluster.wait_gone("Job", &t.namespace, "migrate").await
 }
@@ -245,7 +245,7 @@ async fn only_a_commit_to_its_own_manifests_supersedes_a_rollback_that_waits() -
     let app = t
         .wait_synced(
             "web",
-            &t.push("web", &[config_map("a", "mended"), config_map("b", "1")]),
+            &t.push("web", &[config_map("a", "fixed"), config_map("b", "1")]),
         )
         .await?;
     assert_eq!(app.0["status"]["hold"], Value::Null);

@@ -12,7 +12,7 @@ use tenant_model::{
     application::{operation::Selection, status::Explanation},
     rules::{
         self,
-        admit::{self, Declared},
+        admit::{self, DeclaredObject},
         automation::{ComparisonFindings, must_keep_everything},
         settings::AppSettings,
     },
@@ -44,7 +44,7 @@ impl Comparison {
         desired: &Arc<Desired>,
         approval: Approval<'_>,
     ) -> Self {
-        let states = destination.compare(scope, desired).await;
+        let states = destination.compare_and_record(scope, desired).await;
         let pruning = Pruning {
             destination,
             scope,
@@ -71,17 +71,17 @@ impl Comparison {
     }
 
     /// Each declared object that is no hook.
-    pub fn objects(&self) -> impl Iterator<Item = (&Declared, &SyncState)> {
+    pub fn objects(&self) -> impl Iterator<Item = (&DeclaredObject, &SyncState)> {
         self.desired.declaration.resources().zip(&self.states)
     }
 
-    fn not_in_sync(&self) -> impl Iterator<Item = (&Declared, &SyncState)> {
+    fn not_in_sync(&self) -> impl Iterator<Item = (&DeclaredObject, &SyncState)> {
         self.objects()
             .filter(|(_, state)| **state != SyncState::InSync)
     }
 
     /// The declared objects that other owners keep.
-    pub fn conflicting_owners(&self) -> impl Iterator<Item = (&Declared, &Owner)> {
+    pub fn conflicting_owners(&self) -> impl Iterator<Item = (&DeclaredObject, &Owner)> {
         self.objects().filter_map(|(item, state)| match state {
             SyncState::Owned(owner) => Some((item, owner)),
             _ => None,
@@ -105,7 +105,7 @@ impl Comparison {
     }
 
     /// The declared objects that cannot be read.
-    pub fn unreadable_objects(&self) -> impl Iterator<Item = (&Declared, &Error)> {
+    pub fn unreadable_objects(&self) -> impl Iterator<Item = (&DeclaredObject, &Error)> {
         self.objects().filter_map(|(item, state)| match state {
             SyncState::Unknown(error) => Some((item, error)),
             _ => None,

@@ -21,7 +21,7 @@ use tenant_model::{
     },
     metadata::Metadata,
     rules::{
-        admit::{self, Declaration, Declared},
+        admit::{self, Declaration, DeclaredObject},
         directives::SyncRole,
         options::{PrunePropagation, SyncOptions},
         settings::AppSettings,
@@ -42,7 +42,7 @@ use super::{
     sources::Loaders,
 };
 
-fn is_hook_in(item: &Declared, phases: &[SyncPhase]) -> bool {
+fn is_hook_in(item: &DeclaredObject, phases: &[SyncPhase]) -> bool {
     match &item.directives.role {
         SyncRole::Hook(own, _) => own.iter().any(|phase| phases.contains(phase)),
         _ => false,
@@ -118,7 +118,7 @@ pub async fn advance(
     destination: &Destination,
     scope: &AppScope,
 ) {
-    Box::pin(destination.find_untracked(scope, &Declaration::default(), reconcile.status)).await;
+    Box::pin(destination.record_untracked(scope, &Declaration::default(), reconcile.status)).await;
     let mut state = match reconcile.status.deletion_state.take() {
         Some(state) if !matches!(state.phase, Phase::Failed | Phase::Error) => state,
         _ => new_deletion_state(),

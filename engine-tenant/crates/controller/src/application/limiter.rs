@@ -23,7 +23,7 @@ pub struct Limiter {
 }
 
 /// Allows one Application to be worked on, until it is dropped.
-pub struct Permit {
+pub struct LimiterGuard {
     _of_cluster: FairPermit,
     _of_all_clusters: FairPermit,
     _cluster: Arc<FairSemaphore>,
@@ -40,11 +40,11 @@ impl Default for Limiter {
 
 impl Limiter {
     /// Waits for a permit for an Application of `project` on the cluster `server`.
-    pub async fn acquire(&self, project: &str, server: &str) -> Permit {
+    pub async fn acquire(&self, project: &str, server: &str) -> LimiterGuard {
         let cluster = self.get_or_add_cluster(server);
         let of_cluster = cluster.acquire(project).await;
         let of_all_clusters = self.all_clusters.acquire(project).await;
-        Permit {
+        LimiterGuard {
             _of_cluster: of_cluster,
             _of_all_clusters: of_all_clusters,
             _cluster: cluster,

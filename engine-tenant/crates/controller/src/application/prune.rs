@@ -43,7 +43,7 @@ pub enum Candidates<'a> {
 pub struct Approval<'a> {
     /// The ID of a request, or empty.
     pub id: &'a str,
-    /// See [`Rules::is_confirmed`].
+    /// See [`AppPruneRules::is_confirmed`].
     pub is_confirmed: bool,
 }
 
@@ -134,7 +134,12 @@ impl Destination {
     /// Adds to the inventory what has the Application's ownership markers, and is neither in it,
     /// nor `declared`, nor listed as retained. Anyone may have written the `status`, so it only
     /// suggests namespaces to search.
-    pub async fn find_untracked(&self, scope: &AppScope, declared: &Declaration, status: &Status) {
+    pub async fn record_untracked(
+        &self,
+        scope: &AppScope,
+        declared: &Declaration,
+        status: &Status,
+    ) {
         let namespaces = || {
             let declared = declared.items.iter().map(|item| &item.target.id);
             let reported = status.resources.iter().map(|resource| &resource.id);
@@ -152,7 +157,7 @@ impl Destination {
                 || scope.admission().permits(id).is_err()
                 || self.shared.retained.has_record(&self.origin.server, id)
         };
-        self.applier.find_untracked(namespaces, is_exempt).await;
+        self.applier.record_untracked(namespaces, is_exempt).await;
     }
 
     /// Lists as retained the volume claims of the StatefulSets among objects that are about to be

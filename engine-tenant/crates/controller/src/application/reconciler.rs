@@ -29,7 +29,7 @@ use super::{
     destination::Destination,
     finalize,
     hook_cleanup::{self, Release},
-    limiter::Permit,
+    limiter::LimiterGuard,
     operation::{self, AutomatedSync, RollbackTracker, Runner},
     orphans::OrphanCheck,
     prune::Approval,
@@ -194,9 +194,9 @@ impl Reconciler {
         destination
             .watch(scope, reconcile.status, self.latest().last_good(), running)
             .await;
-        let _permit = self.wait_for_permit(reconcile, &destination, scope).await;
+        let _permit = self.wait_for_limiter(reconcile, &destination, scope).await;
         // Boxed, so that the workers that wait for a permit do not hold the memory for it.
-        Box::pin(self.run_with_permit(reconcile, &destination, scope, trigger)).await;
+        Box::pin(self.run_within_limit(reconcile, &destination, scope, trigger)).await;
     }
 
     /// The destination for the Application's current cluster and account.
@@ -224,12 +224,12 @@ impl Reconciler {
     }
 
     /// Goes on repairing meanwhile, because the queue is long while many Applications sync.
-    async fn wait_for_permit(
+    async fn wait_for_limiter(
         &mut self,
         reconcile: &mut Reconcile<'_>,
         destination: &Destination,
         scope: &AppScope,
-    ) -> Permit {
+    ) -> LimiterGuard {
         let shared = &reconcile.worker.shared;
         let project = scope.project.name();
         let waiting = CancellationToken::new();
@@ -260,7 +260,7 @@ impl Reconciler {
         permit
     }
 
-    async fn run_with_permit(
+    async fn run_within_limit(
         &mut self,
         reconcile: &mut Reconcile<'_>,
         destination: &Destination,
@@ -298,7 +298,8 @@ impl Reconciler {
         if is_healing {
             self.self_heal.report(&mut reconcile.conditions);
         }
-        let mut comparison = compare(reconcile, latest, destination, scope, trigger).await;
+        let mut comparison =
+            compare_and_record(reconcile, latest, destination, scope, trigger).await;
         if let Some(comparison) = &comparison
             && !reconcile.is_syncing()
         {
@@ -310,7 +311,7 @@ impl Reconciler {
         }
         if reconcile.is_syncing() {
             self.runner().advance(reconcile, destination, scope).await;
-            comparison = compare(
+            comparison = compare_and_record(
                 reconcile,
                 self.latest(),
                 destination,
@@ -400,7 +401,7 @@ fn is_scope_current(reconcile: &Reconcile, scope: &AppScope) -> bool {
 }
 
 /// Compares the latest manifests with the live objects, if the sources could be read.
-async fn compare(
+async fn compare_and_record(
     reconcile: &mut Reconcile<'_>,
     latest: &Loader,
     destination: &Destination,
@@ -414,7 +415,7 @@ async fn compare(
         desired.declaration.object_count(),
     ));
     destination
-        .find_untracked(scope, &desired.declaration, reconcile.status)
+        .record_untracked(scope, &desired.declaration, reconcile.status)
         .await;
     // An operation may be at another revision, and then its deletions are the ones that count.
     let mut approval = Approval::default();

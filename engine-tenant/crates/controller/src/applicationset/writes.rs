@@ -246,7 +246,7 @@ impl Writes {
     pub async fn write_status(&mut self, set: &ApplicationSet, status: &Status) -> Option<Object> {
         let redactor = known::for_viewers().with(Values::in_spec(set.raw_spec()));
         let status = stored_status::redacted(status, &redactor);
-        if !stored_status::needs_write(&status, set.raw_status()) {
+        if status == *set.raw_status() {
             return Some(set.object().clone());
         }
         let updated = set.with_raw_status(status);

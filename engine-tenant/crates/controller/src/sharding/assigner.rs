@@ -58,7 +58,7 @@ pub async fn assign(
         assigner.update(changed.drain(), &membership);
         tokio::select! {
             Ok(()) = lease.membership.changed() => {
-                assigner.find_ended_terms(&lease.membership.borrow());
+                assigner.release_ended_terms(&lease.membership.borrow());
                 assigner.forget_lost();
             }
             Ok(()) = clusters.changed() => changed = all_keys(),
@@ -182,7 +182,7 @@ impl Assigner<'_> {
     }
 
     /// Frees the Applications whose holders have lost their shard leases.
-    fn find_ended_terms(&mut self, membership: &Membership) {
+    fn release_ended_terms(&mut self, membership: &Membership) {
         let apps = self.context.store.applications();
         let named: HashSet<_> = apps.iter().map(|app| holder(app)).collect();
         self.other_terms

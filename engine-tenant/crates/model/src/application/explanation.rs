@@ -1,7 +1,7 @@
 //! Problems as a status stores them: one message for people, and its details for programs.
 
 use serde::{Deserialize, Serialize};
-use tandem_manifest::{Code, ObjectId, Owner, Problem, code, printable};
+use tandem_manifest::{Code, ObjectId, Owner, Problem, code, printable, truncate_middle};
 
 /// How many problems a message lists.
 const MAX_PROBLEMS: usize = 10;
@@ -158,15 +158,8 @@ pub fn summarise(problems: &[Problem]) -> String {
 }
 
 /// Cuts the middle out of a long message, so that both its subject and its code remain.
-pub fn shorten(mut text: String) -> String {
-    const KEPT: usize = 400;
-    if text.len() > 3 * KEPT {
-        text.replace_range(
-            text.floor_char_boundary(KEPT)..text.ceil_char_boundary(text.len() - KEPT),
-            " … ",
-        );
-    }
-    text
+pub fn shorten(text: String) -> String {
+    truncate_middle(text, 400)
 }
 
 #[cfg(test)]

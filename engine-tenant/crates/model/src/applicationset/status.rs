@@ -25,6 +25,7 @@ pub struct Status {
     pub conditions: Vec<Condition>,
     /// The set's Applications, up to a limit.
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(deserialize_with = "crate::lenient::field")]
     pub resources: Vec<ListedApplication>,
     /// How many Applications the set has.
     pub resources_count: usize,
@@ -301,6 +302,13 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_malformed_list_of_applications_costs_no_other_field() {
+        let stored = serde_json::json!({"resources": [{"name": 7}], "resourcesCount": 3});
+        let status: Status = serde_json::from_value(stored).unwrap();
+        assert_eq!((status.resources.len(), status.resources_count), (0, 3));
+    }
 
     #[test]
     fn a_stored_status_is_read_into_typed_values_and_keeps_its_spelling() {

@@ -1,4 +1,4 @@
-//! Builds a [`Policy`] from `argocd-rbac-cm` or from an AppProject's roles.
+//! Builds a [`RbacPolicy`] from `argocd-rbac-cm` or from an AppProject's roles.
 //!
 //! A malformed line is reported, and a [`Fallback`] applies in its place.
 

@@ -19,7 +19,7 @@ pub enum Error {
 pub enum Syntax {
     Glob,
     Regex,
-    /// A project's line under [`MatchMode::Regex`]. A Tenant writes globs in any mode, and
+    /// A project's line under [`super::MatchMode::Regex`]. A Tenant writes globs in any mode, and
     /// `delete/*` as an expression would allow `delete`. So an allow is an expression only if it
     /// has `.*`, and a deny is read both ways.
     Either,

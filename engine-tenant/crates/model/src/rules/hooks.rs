@@ -8,7 +8,7 @@ use tandem_sync::{
 };
 
 use super::{
-    admit::{Declaration, Declared},
+    admit::{Declaration, DeclaredObject},
     directives::SyncRole,
 };
 use crate::application::status::{Phase, SyncGoal, SyncPhase, SyncedHooks};
@@ -63,7 +63,7 @@ pub fn progress(live: &Object, health: Option<Health>) -> (Phase, String) {
 impl SyncedHooks {
     /// The hooks that a sync of `declaration` runs if it succeeds.
     pub fn of(goal: &SyncGoal, declaration: &Declaration) -> Self {
-        let runs = |item: &Declared| {
+        let runs = |item: &DeclaredObject| {
             let in_a_sync = |phase: &SyncPhase| {
                 matches!(
                     phase,

@@ -6,7 +6,7 @@ use tandem_prune::Verdict;
 use tandem_sync::applier::{Preview, PruneCandidate};
 
 use super::{
-    admit::Declared,
+    admit::DeclaredObject,
     options::SyncOptions,
     order::{self, PlannedDeletion, Steps},
     prune,
@@ -30,7 +30,7 @@ impl<'a> SyncPlan<'a> {
     /// Plans a sync of `declared`, given the verdicts on the `candidates` for pruning. `postponed`
     /// is why it prunes nothing, if it does not.
     pub fn new(
-        declared: &[Declared],
+        declared: &[DeclaredObject],
         candidates: &'a [PruneCandidate],
         request: &SyncRequest,
         options: SyncOptions,

@@ -18,7 +18,7 @@ use super::{
 const NO_PRUNE: &str = "it has Prune=false";
 
 /// Whether an object stays because it has `Prune=false`. The planner returns the reason that
-/// [`Rules`] gave it.
+/// [`AppPruneRules`] gave it.
 pub fn is_kept_by_option(verdict: &Verdict) -> bool {
     matches!(verdict, Verdict::Retain(Reason::Kept(reason)) if reason == NO_PRUNE)
 }

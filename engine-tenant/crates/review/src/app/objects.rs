@@ -9,7 +9,7 @@ use tandem_manifest::{
 use tandem_review::{Finding, is_waived};
 use tandem_sync::{Error, Kind};
 use tenant_model::rules::{
-    admit::{self, Declaration, Declared},
+    admit::{self, Declaration, DeclaredObject},
     options::Consent,
 };
 
@@ -126,7 +126,7 @@ fn look_up_kind(
 fn missing_permission(
     admission: &Admission,
     platform: &Platform,
-    item: &Declared,
+    item: &DeclaredObject,
 ) -> Option<Problem> {
     let id = &item.target.id;
     let (namespace, account) = admission.account.as_ref()?;
@@ -144,7 +144,7 @@ fn missing_permission(
 }
 
 /// A warning for an object with its own `Prune=false`, which a cascading deletion does not respect.
-fn unpruned_but_deleted(admission: &Admission, item: &Declared) -> Option<Problem> {
+fn unpruned_but_deleted(admission: &Admission, item: &DeclaredObject) -> Option<Problem> {
     let own = item.directives.options;
     let inherited = admission.settings.options;
     let is_meant_to_be_kept =

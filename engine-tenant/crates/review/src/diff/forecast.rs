@@ -11,7 +11,7 @@ use tenant_appset::RolloutPosition;
 use tenant_model::{
     application::spec::Automated,
     rules::{
-        admit::{Declaration, Declared},
+        admit::{Declaration, DeclaredObject},
         automation::must_keep_everything,
         prune::AppPruneRules,
     },
@@ -80,7 +80,7 @@ impl Expansion {
 /// any more. Empty if that is not known.
 pub fn forecast_dropped(
     app: &App,
-    dropped: &[&Declared],
+    dropped: &[&DeclaredObject],
     remaining: &[Remaining],
     head: &Expansion,
 ) -> Vec<Forecast> {
@@ -104,7 +104,7 @@ pub fn forecast_dropped(
 struct Input<'a> {
     app: &'a App,
     admission: &'a Admission,
-    dropped: &'a [&'a Declared],
+    dropped: &'a [&'a DeclaredObject],
     remaining: &'a [Remaining<'a>],
     head: &'a Expansion,
 }
@@ -128,7 +128,7 @@ impl Input<'_> {
             return self.release_all("its Application is deleted, and its set preserves it");
         }
         let verdicts = self.verdicts(self.admission, None, self.dropped);
-        let forecast = |item: &&Declared| match &verdicts[&item.target.id] {
+        let forecast = |item: &&DeclaredObject| match &verdicts[&item.target.id] {
             Verdict::Delete(_) => Forecast::new(Action::Delete, "its Application is deleted"),
             Verdict::NeedsApproval(reason) => {
                 Forecast::hold(format!("its Application is deleted, and {reason}"))
@@ -149,7 +149,7 @@ impl Input<'_> {
             return self.release_all("its Application moves to another cluster");
         }
         let is_candidate =
-            |item: &Declared| !item.is_hook() && !declaration.declares(&item.target.id);
+            |item: &DeclaredObject| !item.is_hook() && !declaration.declares(&item.target.id);
         let mut candidates = self.dropped.to_vec();
         candidates.retain(|item| is_candidate(item));
         let verdicts = self.verdicts(admission, Some(declaration), &candidates);
@@ -158,7 +158,7 @@ impl Input<'_> {
             .automation(successor)
             .is_some_and(|policy| policy.prune);
         let settings = &admission.settings;
-        let forecast = |item: &&Declared| match verdicts.get(&item.target.id) {
+        let forecast = |item: &&DeclaredObject| match verdicts.get(&item.target.id) {
             _ if item.is_hook() => Forecast::release("a hook that no longer runs"),
             None => Forecast::release("it is no longer synced"),
             Some(Verdict::Retain(reason)) => Forecast::release(reason.to_string()),
@@ -184,7 +184,7 @@ impl Input<'_> {
         &self,
         admission: &Admission,
         declaration: Option<&Declaration>,
-        candidates: &[&Declared],
+        candidates: &[&DeclaredObject],
     ) -> BTreeMap<ObjectId, Verdict> {
         let others: Vec<_> = self
             .remaining

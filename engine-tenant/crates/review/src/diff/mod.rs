@@ -13,7 +13,7 @@ use tandem_review::{Action, Change, Changes, Place};
 use tenant_appset::RolloutPosition;
 use tenant_model::{
     application::status::SyncPhase,
-    rules::{admit::Declared, directives::SyncRole},
+    rules::{admit::DeclaredObject, directives::SyncRole},
 };
 
 pub use self::findings::findings;
@@ -148,7 +148,7 @@ impl Diff<'_> {
 }
 
 /// When a new or changed object is applied. Empty if an automated sync applies it at once.
-fn when_applied(head: &Expansion, app: &App, item: &Declared) -> String {
+fn when_applied(head: &Expansion, app: &App, item: &DeclaredObject) -> String {
     if item.is_hook() {
         return "a hook, which runs at the next sync".into();
     }
@@ -162,7 +162,7 @@ fn when_applied(head: &Expansion, app: &App, item: &Declared) -> String {
     }
 }
 
-fn runs_at_each_sync(item: &Declared) -> bool {
+fn runs_at_each_sync(item: &DeclaredObject) -> bool {
     let SyncRole::Hook(phases, _) = &item.directives.role else {
         return false;
     };
@@ -181,7 +181,7 @@ fn is_generated(app: &App) -> bool {
 }
 
 /// A change that shows no content.
-fn change(app: &App, item: &Declared, forecast: Forecast) -> Change {
+fn change(app: &App, item: &DeclaredObject, forecast: Forecast) -> Change {
     Change {
         action: forecast.action,
         reason: forecast.reason,

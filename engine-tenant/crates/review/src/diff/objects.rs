@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tandem_manifest::ObjectId;
-use tenant_model::rules::admit::Declared;
+use tenant_model::rules::admit::DeclaredObject;
 
 use crate::{app::App, expansion::Expansion};
 
@@ -19,7 +19,7 @@ pub struct Key<'a> {
 }
 
 /// Each object with the first Application that declares it.
-pub type Objects<'a> = BTreeMap<Key<'a>, (&'a App, &'a Declared)>;
+pub type Objects<'a> = BTreeMap<Key<'a>, (&'a App, &'a DeclaredObject)>;
 
 pub fn objects(expansion: &Expansion) -> Objects<'_> {
     let mut objects = Objects::new();

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tandem_manifest::ObjectId;
 use tandem_review::Action;
 use tenant_appset::DeletionForecast;
-use tenant_model::rules::admit::Declared;
+use tenant_model::rules::admit::DeclaredObject;
 
 use super::{
     forecast::{Forecast, Remaining, forecast_dropped},
@@ -24,7 +24,7 @@ pub struct Removals<'a> {
 /// An object that nothing declares any more.
 pub struct Dropped<'a> {
     pub app: &'a App,
-    pub item: &'a Declared,
+    pub item: &'a DeclaredObject,
     /// What happens to it if its Application is synced or deleted.
     pub forecast: Forecast,
 }
@@ -118,7 +118,7 @@ fn dropped_objects<'a>(
     head_objects: &Objects<'a>,
     head: &'a Expansion,
 ) -> Vec<Dropped<'a>> {
-    let mut by_app = BTreeMap::<_, (&App, Vec<&Declared>)>::new();
+    let mut by_app = BTreeMap::<_, (&App, Vec<&DeclaredObject>)>::new();
     for (key, &(app, item)) in base_objects {
         if !head_objects.contains_key(key) && !is_unknown_in(head, app) {
             let (_, items) = by_app

@@ -129,7 +129,7 @@ impl Session {
     }
 
     /// Whether the caller may delete one object of an Application. `permission` has the action
-    /// [`Action::DeleteObject`].
+    /// [`RbacAction::DeleteObject`].
     pub(super) fn may_delete_object(&self, project: &str, permission: Permission) -> bool {
         match self.principal() {
             Some(Principal { api, caller, .. }) => api

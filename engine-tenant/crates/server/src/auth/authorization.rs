@@ -25,7 +25,7 @@ impl Authorizer {
     }
 
     /// Whether a caller may delete one object of an Application. `permission` has the action
-    /// [`Action::DeleteObject`].
+    /// [`RbacAction::DeleteObject`].
     pub fn allows_deleting_object(
         &self,
         caller: &Caller,

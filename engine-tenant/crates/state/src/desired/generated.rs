@@ -10,7 +10,9 @@ use tandem_manifest::{Manifest, Object, ObjectId, Owner, Problem, code};
 use tandem_source::render::{ChartInfo, Lookups};
 use tandem_sync::{
     Target,
-    generated::{self, GitValues, Keeper, RenderKind, Rerender, Targets, WithoutOwn},
+    generated::{
+        self, GeneratedValueSources, GitValues, RenderKind, Rerender, Targets, WithoutOwn,
+    },
 };
 use tenant_model::rules::{
     admit::Declaration,
@@ -47,7 +49,7 @@ impl Rendering<'_> {
         )
         .await
         .map_err(|error| vec![error.problem()])?;
-        let keeper = Keeper {
+        let keeper = GeneratedValueSources {
             owner: self.owner,
             cluster: &scope.cluster,
             namespace: scope.namespace(),

@@ -129,7 +129,7 @@ impl SourceReader {
         self
     }
 
-    /// As [`Reader::with_checkout`], for the sources that name `revision` only.
+    /// As [`Self::with_checkout`], for the sources that name `revision` only.
     #[must_use]
     pub fn with_checkout_of(mut self, url: RepoUrl, revision: String, tree: Arc<dyn Tree>) -> Self {
         self.checkouts.insert(

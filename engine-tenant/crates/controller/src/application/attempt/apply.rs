@@ -11,7 +11,7 @@ use tandem_sync::{
 use tenant_model::{
     application::status::{Cause, Failure, Phase, Position, TaskOutcome, WaitStep, shorten},
     rules::{
-        admit::Declared,
+        admit::DeclaredObject,
         directives::Directives,
         order,
         plan::{DRY_RUN_NOTE, PlannedAction},
@@ -30,7 +30,7 @@ const WRITES_PER_CALL: usize = 256;
 const WEBHOOK_BACKEND_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The targets of those items that are no hooks.
-fn resources<'d>(items: &[&'d Declared]) -> Vec<&'d Arc<Target>> {
+fn resources<'d>(items: &[&'d DeclaredObject]) -> Vec<&'d Arc<Target>> {
     let resources = items.iter().filter(|item| !item.is_hook());
     resources.map(|item| &item.target).collect()
 }
@@ -105,9 +105,9 @@ impl Attempt<'_> {
     }
 
     /// A dry run brings no kind, so it skips these objects.
-    fn wait_for_kinds(&mut self, items: &[&Declared]) -> Result<(), Unfinished> {
+    fn wait_for_kinds(&mut self, items: &[&DeclaredObject]) -> Result<(), Unfinished> {
         let mut failed = Vec::new();
-        for Declared { target, kind, .. } in items {
+        for DeclaredObject { target, kind, .. } in items {
             match kind {
                 Err(Error::UnknownKind { .. }) if self.is_dry_run() => {
                     let message =
@@ -128,8 +128,8 @@ impl Attempt<'_> {
     /// workloads. Some are not ready before their webhook exists, so that wait is short.
     fn wait_for_webhook_backends(
         &mut self,
-        rank: &[&Declared],
-        wave: &[&Declared],
+        rank: &[&DeclaredObject],
+        wave: &[&DeclaredObject],
     ) -> Result<(), Unfinished> {
         let is_new_webhook = |id: &&ObjectId| {
             order::is_webhook(id)
@@ -238,7 +238,7 @@ impl Attempt<'_> {
     }
 
     /// Waits until the objects are healthy, and fails if one is degraded.
-    pub(super) fn wait_for_health(&self, items: Vec<&Declared>) -> Result<(), Unfinished> {
+    pub(super) fn wait_for_health(&self, items: Vec<&DeclaredObject>) -> Result<(), Unfinished> {
         if self.is_dry_run() {
             return Ok(());
         }

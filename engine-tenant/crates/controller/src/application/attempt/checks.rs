@@ -6,7 +6,7 @@ use tandem_manifest::{ObjectId, Problem, code};
 use tandem_sync::Error;
 use tenant_model::{
     application::status::{Cause, Failure, TaskOutcome},
-    rules::{admit::Declared, directives::Directives, plan::PlannedAction},
+    rules::{admit::DeclaredObject, directives::Directives, plan::PlannedAction},
 };
 use tenant_state::{desired::Desired, namespace};
 
@@ -103,7 +103,7 @@ impl Attempt<'_> {
     }
 
     /// Whether the object's kind or namespace may be created by an earlier step.
-    fn may_become_readable(&self, desired: &Desired, item: &Declared, error: &Error) -> bool {
+    fn may_become_readable(&self, desired: &Desired, item: &DeclaredObject, error: &Error) -> bool {
         if let Error::UnknownKind { .. } = error {
             return item.kind.is_ok()
                 || Directives::of(&*item.target, self.options)

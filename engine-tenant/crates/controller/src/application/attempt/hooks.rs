@@ -17,7 +17,7 @@ use tenant_model::{
     application::status::{Cause, Phase, SyncPhase, SyncStage, TaskOutcome, TaskResult, shorten},
     metadata::Metadata,
     rules::{
-        admit::{self, Declared},
+        admit::{self, DeclaredObject},
         directives::SyncRole,
         hooks::{generated_name, progress},
         plan::PlannedAction,
@@ -39,7 +39,7 @@ fn has_running_pods(live: &Object) -> bool {
     live.0["status"]["ready"].as_u64() > Some(0) || live.text("/status/phase") == "Running"
 }
 
-fn runs_in_a_sync(item: &Declared) -> bool {
+fn runs_in_a_sync(item: &DeclaredObject) -> bool {
     let SyncRole::Hook(phases, _) = &item.directives.role else {
         return false;
     };
@@ -96,7 +96,7 @@ impl Attempt<'_> {
     pub(super) async fn run_hook(
         &mut self,
         stage: SyncStage,
-        item: &Declared,
+        item: &DeclaredObject,
     ) -> Result<Option<Unfinished>, Unfinished> {
         let phase = SyncPhase::from(stage);
         let run = format!("{}-{phase}", self.state.attempt());
@@ -186,7 +186,7 @@ impl Attempt<'_> {
     /// The hook as this attempt creates it.
     fn hook_instance(
         &self,
-        item: &Declared,
+        item: &DeclaredObject,
         phase: SyncPhase,
         run: &str,
     ) -> Result<Arc<Target>, Problem> {
@@ -212,7 +212,7 @@ impl Attempt<'_> {
         Ok(Arc::new(target.derived_from(&item.target)))
     }
 
-    fn generate_name(&self, item: &Declared, prefix: &str, phase: SyncPhase) -> String {
+    fn generate_name(&self, item: &DeclaredObject, prefix: &str, phase: SyncPhase) -> String {
         let revisions = self.state.sync_result.at.list();
         let revision = revisions.first().map_or("", String::as_str);
         let earlier = self
@@ -228,7 +228,7 @@ impl Attempt<'_> {
     /// `old` is the object that has the hook's name now.
     async fn start_hook(
         &self,
-        item: &Declared,
+        item: &DeclaredObject,
         target: &Arc<Target>,
         kind: &Kind,
         old: Option<Object>,
@@ -315,7 +315,7 @@ impl Attempt<'_> {
 
 /// The status of a hook that runs to an end describes that run alone, and a generated name requests
 /// a new object.
-fn must_replace(item: &Declared, old: &Object) -> bool {
+fn must_replace(item: &DeclaredObject, old: &Object) -> bool {
     runs_to_completion(&item.target.id)
         || completion::has_end_time(old)
         || item.target.id.name.is_empty()

@@ -23,7 +23,7 @@ use tenant_model::{
         TaskResult, WaitStep, shorten, summarise,
     },
     rules::{
-        admit::Declared,
+        admit::DeclaredObject,
         options::SyncOptions,
         order::{Step, Steps},
         progress::after,
@@ -74,7 +74,7 @@ pub struct Attempt<'a> {
     pub scope: &'a AppScope,
     pub state: &'a mut OperationState,
     /// What the steps' numbers refer to.
-    pub declared: &'a [Declared],
+    pub declared: &'a [DeclaredObject],
     /// The options in force for the operation.
     pub options: SyncOptions,
     /// The step of this attempt that the stored status shows.
@@ -157,7 +157,7 @@ impl<'a> Attempt<'a> {
         Ok(Progress::Done)
     }
 
-    fn declared_at(&self, indexes: &[usize]) -> Vec<&'a Declared> {
+    fn declared_at(&self, indexes: &[usize]) -> Vec<&'a DeclaredObject> {
         indexes.iter().map(|index| &self.declared[*index]).collect()
     }
 

@@ -7,7 +7,7 @@ use tandem_sync::applier::PrunePurpose;
 use tenant_model::{
     application::status::{Cause, Failure, Position, SyncStage, WaitStep},
     rules::{
-        admit::{self, Declared},
+        admit::{self, DeclaredObject},
         automation,
         order::{self, PlannedDeletion, Step, Steps},
         plan::SyncPlan,
@@ -107,7 +107,7 @@ impl Attempt<'_> {
     /// restart half way has rendered the sources differently. It may be the replacement of one that
     /// would be pruned.
     async fn find_missed_object(&self, desired: &Desired) -> Option<String> {
-        let is_missed = |item: &Declared| {
+        let is_missed = |item: &DeclaredObject| {
             let is_skipped = if self.state.operation.sync.selects(&item.target.id) {
                 self.state.step > Some(Position::at(SyncStage::Sync, item.directives.wave))
             } else {
@@ -118,7 +118,10 @@ impl Attempt<'_> {
         if self.is_dry_run() || !desired.declaration.resources().any(is_missed) {
             return None;
         }
-        let states = self.destination.compare(self.scope, desired).await;
+        let states = self
+            .destination
+            .compare_and_record(self.scope, desired)
+            .await;
         let mut objects = desired.declaration.resources().zip(states);
         let (item, _) =
             objects.find(|(item, state)| *state != SyncState::InSync && is_missed(item))?;

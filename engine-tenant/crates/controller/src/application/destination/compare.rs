@@ -10,7 +10,7 @@ use futures::future::join_all;
 use tandem_manifest::{ObjectId, Owner};
 use tandem_sync::{Error, Need, Target, applier::Comparison, watch::ObservedState};
 use tenant_model::rules::{
-    admit::{self, Declared},
+    admit::{self, DeclaredObject},
     settings,
 };
 use tenant_state::{BATCH, desired::Desired, scope::AppScope};
@@ -100,7 +100,8 @@ impl Destination {
     }
 
     /// The state of each of `desired`'s resources, in their order.
-    pub async fn compare(&self, scope: &AppScope, desired: &Desired) -> Vec<SyncState> {
+    pub async fn compare_and_record(&self, scope: &AppScope, desired: &Desired) -> Vec<SyncState> {
+        // Planning records the targets in the inventory. The steps are not needed here.
         self.applier.plan(&desired.targets());
         let since = {
             let mut cache = self.cache.lock();
@@ -124,7 +125,7 @@ impl Destination {
     async fn compare_object(
         &self,
         scope: &AppScope,
-        item: &Declared,
+        item: &DeclaredObject,
         revision: &Arc<str>,
         since: Instant,
     ) -> SyncState {
@@ -163,7 +164,7 @@ impl Destination {
             return state;
         }
         let options = settings::apply_options(target, item.directives.options, revision);
-        let state = match Box::pin(self.applier.compare(target, &options, since)).await {
+        let state = match Box::pin(self.applier.compare_and_record(target, &options, since)).await {
             // The applier remembers these two itself.
             Ok(Comparison::InSync) => return SyncState::InSync,
             Ok(Comparison::Differs(_)) if is_own => return SyncState::Differs,

@@ -52,7 +52,7 @@ impl AutomatedSync {
             return;
         }
         let goal = &comparison.desired.goal;
-        let findings = gather_findings(reconcile, destination, scope, comparison, policy);
+        let findings = record_findings(reconcile, destination, scope, comparison, policy);
         let name = &reconcile.worker.key.name;
         let gate =
             scope
@@ -115,7 +115,7 @@ impl AutomatedSync {
 
 /// Collects what [`automation::decide`] needs. Hooks that call for no sync are recorded as synced,
 /// and a refusal to prune gets a condition.
-fn gather_findings(
+fn record_findings(
     reconcile: &mut Reconcile,
     destination: &Destination,
     scope: &AppScope,

@@ -20,7 +20,7 @@ use crate::application::{
     status::requires_pruning,
 };
 
-/// The part of a [`Hold`] that cannot be stored.
+/// The part of a [`RollbackHold`] that cannot be stored.
 #[derive(Default)]
 pub struct RollbackTracker {
     /// The manifests that automated sync must not apply again.

@@ -13,7 +13,7 @@ use tenant_model::{
     },
     rules::{
         self,
-        admit::Declared,
+        admit::DeclaredObject,
         directives::{Directives, is_hook},
         options::SyncOptions,
         settings::AppSettings,
@@ -73,7 +73,7 @@ impl Row {
         }
     }
 
-    fn of_declared(applier: &Applier, item: &Declared, state: &SyncState) -> Self {
+    fn of_declared(applier: &Applier, item: &DeclaredObject, state: &SyncState) -> Self {
         let status = match state {
             SyncState::InSync => SyncStatus::Synced,
             SyncState::Unknown(_) | SyncState::Forbidden => SyncStatus::Unknown,

@@ -210,7 +210,7 @@ impl StatusWriter {
                 return false;
             }
         }
-        stored_status::needs_write(&stored_status::redacted(&self.status, redactor), stored)
+        stored_status::redacted(&self.status, redactor) != *stored
     }
 }
 

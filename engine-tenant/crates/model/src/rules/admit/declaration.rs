@@ -14,7 +14,7 @@ use crate::{
 
 /// One object of an Application's sources.
 #[derive(Clone, Debug)]
-pub struct Declared {
+pub struct DeclaredObject {
     /// The object as it is applied. A hook with a `generateName` has no name yet.
     pub target: Arc<Target>,
     /// Its parsed sync annotations.
@@ -24,7 +24,7 @@ pub struct Declared {
     pub kind: Result<Arc<Kind>, Error>,
 }
 
-impl Declared {
+impl DeclaredObject {
     /// Whether it is a hook.
     pub fn is_hook(&self) -> bool {
         matches!(self.directives.role, SyncRole::Hook(..))
@@ -35,7 +35,7 @@ impl Declared {
 #[derive(Clone, Debug, Default)]
 pub struct Declaration {
     /// The objects and hooks.
-    pub items: Vec<Declared>,
+    pub items: Vec<DeclaredObject>,
     /// Objects that are never applied, and so never pruned. Their namespaces are not resolved.
     pub skipped: Vec<ObjectId>,
     /// Objects with forged ownership markers, which are refused under any project.
@@ -45,7 +45,7 @@ pub struct Declaration {
     pub repeats: Vec<Problem>,
     /// Objects and hooks of the kinds that the configuration excludes, each with its warning. They
     /// are left as they are.
-    excluded: Vec<(Declared, Problem)>,
+    excluded: Vec<(DeclaredObject, Problem)>,
     /// Those kinds, with the cluster's URL.
     exclusions: Option<(Arc<Exclusions>, String)>,
 }
@@ -76,12 +76,12 @@ impl Declaration {
     }
 
     /// The objects and hooks that are excluded.
-    pub fn excluded(&self) -> impl Iterator<Item = &Declared> {
+    pub fn excluded(&self) -> impl Iterator<Item = &DeclaredObject> {
         self.excluded.iter().map(|(item, _)| item)
     }
 
     /// The objects and hooks, and those that are excluded. No deletion may cascade to one of them.
-    pub fn with_excluded(&self) -> impl Iterator<Item = &Declared> {
+    pub fn with_excluded(&self) -> impl Iterator<Item = &DeclaredObject> {
         self.items.iter().chain(self.excluded())
     }
 
@@ -112,7 +112,7 @@ impl Declaration {
 
     /// A digest of the chosen manifests that is safe to show, because it leaves out Secrets' values
     /// and generated values.
-    pub fn public_digest(&self, is_chosen: impl Fn(&Declared) -> bool) -> String {
+    pub fn public_digest(&self, is_chosen: impl Fn(&DeclaredObject) -> bool) -> String {
         public_digest(
             self.items
                 .iter()
@@ -133,7 +133,7 @@ impl Declaration {
     }
 
     /// The objects that are not hooks.
-    pub fn resources(&self) -> impl Iterator<Item = &Declared> {
+    pub fn resources(&self) -> impl Iterator<Item = &DeclaredObject> {
         self.items.iter().filter(|item| !item.is_hook())
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use tandem_manifest::{Manifest, Object, ObjectId, Owner, Problem, claims, code, ownership};
 use tandem_sync::{Error, Kind, Target};
 
-use super::{Declaration, Declared};
+use super::{Declaration, DeclaredObject};
 use crate::rules::{
     directives::{Directives, SyncRole},
     options::SyncOptions,
@@ -24,7 +24,7 @@ pub fn declare(
     let custom_kinds = custom_kinds(&manifests, options);
     let mut declaration = Declaration::default();
     let mut problems = Vec::new();
-    let mut items = BTreeMap::<(ObjectId, usize), Declared>::new();
+    let mut items = BTreeMap::<(ObjectId, usize), DeclaredObject>::new();
     for (index, manifest) in manifests.into_iter().enumerate() {
         let kind = find_kind(&manifest.object, &kinds, &custom_kinds);
         let id = manifest.object.id();
@@ -98,7 +98,7 @@ fn find_kind(
 
 /// A phase keeps one result for each name, so of several hooks with one name only the last runs in
 /// it. `items` are sorted by identity. Returns a warning for each of the others.
-fn run_each_name_once(items: &mut [Declared]) -> Vec<Problem> {
+fn run_each_name_once(items: &mut [DeclaredObject]) -> Vec<Problem> {
     let mut repeats = Vec::new();
     for same_name in
         items.chunk_by_mut(|a, b| a.target.id == b.target.id && !a.target.id.name.is_empty())
@@ -130,7 +130,7 @@ fn resolve(
     owner: &Owner,
     namespace: &str,
     options: SyncOptions,
-) -> Result<Option<Declared>, Problem> {
+) -> Result<Option<DeclaredObject>, Problem> {
     let object = &manifest.object;
     let directives =
         Directives::of(object, options).map_err(|problem| problem.in_manifest(&manifest))?;
@@ -149,7 +149,7 @@ fn resolve(
     // An unknown kind is assumed to be namespaced.
     let namespaced = needs_namespace || kind.is_err();
     let target = Target::new(manifest, namespaced, namespace, owner)?;
-    Ok(Some(Declared {
+    Ok(Some(DeclaredObject {
         target: target.into(),
         directives,
         kind,

@@ -11,7 +11,7 @@ use tandem_manifest::{Object, ObjectId, Owner, Problem, claims::Claims, code, ow
 use tandem_sync::{Kind, Target};
 
 pub use self::{
-    declaration::{Declaration, Declared, public_digest},
+    declaration::{Declaration, DeclaredObject, public_digest},
     manifests::declare,
 };
 use super::nested;
@@ -118,7 +118,11 @@ pub fn objects(
     problems
 }
 
-fn check_item(item: &Declared, bounds: AdmissionContext, claims: &Claims) -> Result<(), Problem> {
+fn check_item(
+    item: &DeclaredObject,
+    bounds: AdmissionContext,
+    claims: &Claims,
+) -> Result<(), Problem> {
     target(&item.target, bounds)?;
     if let Ok(kind) = &item.kind {
         unclaimed(&item.target.id, kind, claims)?;

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use tandem_manifest::ObjectId;
 
-use super::{admit::Declared, directives::SyncRole};
+use super::{admit::DeclaredObject, directives::SyncRole};
 use crate::application::{
     operation::SyncRequest,
     status::{Position, SyncPhase, SyncStage},
@@ -109,7 +109,11 @@ struct Task {
 }
 
 /// The steps of a sync.
-pub fn sync(declared: &[Declared], removals: &[PlannedDeletion], request: &SyncRequest) -> Steps {
+pub fn sync(
+    declared: &[DeclaredObject],
+    removals: &[PlannedDeletion],
+    request: &SyncRequest,
+) -> Steps {
     let mut tasks = Vec::new();
     if request.runs_hooks() {
         tasks = hook_tasks(
@@ -143,7 +147,7 @@ pub fn sync(declared: &[Declared], removals: &[PlannedDeletion], request: &SyncR
 /// The last wave need not be healthy for the sync to succeed, or for pruning, which may free what
 /// it waits for. Its health is awaited only before `PruneLast` deletions and PostSync hooks. A
 /// deletion in the last step is not awaited either.
-fn skip_final_waits(declared: &[Declared], steps: &mut Steps) {
+fn skip_final_waits(declared: &[DeclaredObject], steps: &mut Steps) {
     let has_later_stage = steps
         .keys()
         .any(|position| position.stage > SyncStage::Settle);
@@ -163,7 +167,7 @@ fn skip_final_waits(declared: &[Declared], steps: &mut Steps) {
 }
 
 /// The steps that follow a failed sync.
-pub fn after_failure(declared: &[Declared], request: &SyncRequest) -> Steps {
+pub fn after_failure(declared: &[DeclaredObject], request: &SyncRequest) -> Steps {
     if !request.runs_hooks() {
         return Steps::new();
     }
@@ -171,14 +175,14 @@ pub fn after_failure(declared: &[Declared], request: &SyncRequest) -> Steps {
 }
 
 /// The steps of an Application's deletion.
-pub fn deletion(declared: &[Declared], removals: &[PlannedDeletion]) -> Steps {
+pub fn deletion(declared: &[DeclaredObject], removals: &[PlannedDeletion]) -> Steps {
     let hooks = hook_tasks(declared, &[SyncPhase::PreDelete, SyncPhase::PostDelete]);
     let mut steps = apply_steps(declared, hooks);
     steps.extend(delete_steps(removals.iter(), |_| SyncStage::Delete));
     steps
 }
 
-fn hook_tasks(declared: &[Declared], wanted: &[SyncPhase]) -> Vec<Task> {
+fn hook_tasks(declared: &[DeclaredObject], wanted: &[SyncPhase]) -> Vec<Task> {
     let mut tasks = Vec::new();
     for (index, item) in declared.iter().enumerate() {
         let SyncRole::Hook(phases, _) = &item.directives.role else {
@@ -196,7 +200,7 @@ fn hook_tasks(declared: &[Declared], wanted: &[SyncPhase]) -> Vec<Task> {
 
 /// Moves each Namespace and CRD to just before the first object that needs it, whatever the phases
 /// and waves say.
-fn move_prerequisites_first(declared: &[Declared], tasks: &mut [Task]) {
+fn move_prerequisites_first(declared: &[DeclaredObject], tasks: &mut [Task]) {
     for current in 0..tasks.len() {
         let prerequisite = &declared[tasks[current].index];
         let id = &prerequisite.target.id;
@@ -227,7 +231,7 @@ fn move_prerequisites_first(declared: &[Declared], tasks: &mut [Task]) {
 }
 
 /// One step for each position, with its objects in the order of their kinds.
-fn apply_steps(declared: &[Declared], mut tasks: Vec<Task>) -> Steps {
+fn apply_steps(declared: &[DeclaredObject], mut tasks: Vec<Task>) -> Steps {
     tasks.sort_by_key(|task| {
         let id = &declared[task.index].target.id;
         (task.position, rank(id), id)

@@ -5,7 +5,7 @@ use tandem_sync::{Error, Target};
 use super::*;
 use crate::rules::{directives::Directives, options::SyncOptions};
 
-fn item(kind: &str, name: &str, wave: i32, hook: &str) -> Declared {
+fn item(kind: &str, name: &str, wave: i32, hook: &str) -> DeclaredObject {
     let annotations =
         json!({"argocd.argoproj.io/sync-wave": wave.to_string(), "argocd.argoproj.io/hook": hook});
     let (api_version, namespace) = match kind {
@@ -31,7 +31,7 @@ fn item(kind: &str, name: &str, wave: i32, hook: &str) -> Declared {
         &Owner::App("web".into()),
     )
     .unwrap();
-    Declared {
+    DeclaredObject {
         target: target.into(),
         directives,
         kind: Err(Error::Terminating),
@@ -46,7 +46,7 @@ fn removal(name: &str, wave: i32, last: bool) -> PlannedDeletion {
     }
 }
 
-fn show(declared: &[Declared], steps: &Steps) -> String {
+fn show(declared: &[DeclaredObject], steps: &Steps) -> String {
     let names = |items: &[usize]| {
         items
             .iter()
@@ -63,7 +63,7 @@ fn show(declared: &[Declared], steps: &Steps) -> String {
     steps.collect::<Vec<_>>().join(" | ")
 }
 
-fn synced(declared: &[Declared], removals: &[PlannedDeletion], request: Value) -> String {
+fn synced(declared: &[DeclaredObject], removals: &[PlannedDeletion], request: Value) -> String {
     show(
         declared,
         &sync(

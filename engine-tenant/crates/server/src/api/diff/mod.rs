@@ -21,7 +21,7 @@ use tenant_model::{
     },
     rules::{
         self,
-        admit::{self, Declared},
+        admit::{self, DeclaredObject},
         automation,
         directives::SyncRole,
         order::Step,
@@ -38,7 +38,7 @@ use super::{Result, Session, apps::App, filter::ObjectFilter};
 /// One object or hook in the plan.
 #[derive(Clone, Copy)]
 enum Task<'a> {
-    Declared(&'a Declared),
+    Declared(&'a DeclaredObject),
     Undeclared(&'a PruneCandidate),
 }
 
@@ -54,7 +54,7 @@ impl<'a> Task<'a> {
 /// The plan's tasks in their order, each with the name of its step.
 fn tasks<'a>(
     plan: &SyncPlan<'a>,
-    declared: &'a [Declared],
+    declared: &'a [DeclaredObject],
     candidates: &'a [PruneCandidate],
 ) -> Vec<(Task<'a>, String)> {
     let candidates: BTreeMap<_, _> = candidates
@@ -225,7 +225,7 @@ impl Comparison<'_> {
         })
     }
 
-    async fn declared(&self, item: &Declared) -> Difference {
+    async fn declared(&self, item: &DeclaredObject) -> Difference {
         let target = &item.target;
         let manifest = Some(item.target.object());
         if let Err(problem) = admit::target(target, self.scope.admission()) {
