@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
+use tandem_configsync::rootsync::{APPROVED, HeldDeletions, RootSync};
 use tandem_manifest::printable;
 use tandem_service::cli::{Connection, Outcome, print, print_line, print_note};
 use tokio::time::timeout;
@@ -11,7 +12,6 @@ use super::{
     selection::{Selected, Selection, latest},
     status::{describe, note_lines},
 };
-use crate::rootsync::{APPROVED, HeldDeletions, RootSync};
 
 /// Git's own shortest usual abbreviation.
 const SHORTEST_COMMIT: usize = 7;

@@ -6,14 +6,13 @@ use anyhow::{Context, bail};
 use futures::future::join_all;
 use serde::Serialize;
 use serde_json::Value;
-use tandem_manifest::{Object, ObjectId, Owner, api_group, printable};
-use tandem_service::cli::{Connection, Outcome, Output, print};
-use tandem_sync::{Cluster, InventoryEntry, Kind, drift::KeptFields};
-
-use crate::{
+use tandem_configsync::{
     controller::{applier, reporter},
     rootsync::{self, RootSync},
 };
+use tandem_manifest::{Object, ObjectId, Owner, api_group, printable};
+use tandem_service::cli::{Connection, Outcome, Output, print};
+use tandem_sync::{Cluster, InventoryEntry, Kind, drift::KeptFields};
 
 const DRIFTS_SHOWN: usize = 10;
 

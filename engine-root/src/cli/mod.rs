@@ -14,6 +14,7 @@ mod sync;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use tandem_configsync::rootsync;
 use tandem_service::cli::{self, Connection, Outcome, Output};
 
 use self::{
@@ -24,7 +25,6 @@ use self::{
     status::Status,
     sync::Sync,
 };
-use crate::rootsync;
 
 /// The field manager of the annotations that commands write. It is not `kubectl`'s, whose
 /// annotations count as drift, and not the controller's.

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use anyhow::Context;
+use tandem_configsync::rootsync::{self, PAUSED_UNTIL};
 use tandem_service::{
     cli::{Connection, Outcome, print_line},
     time::period,
 };
 
 use super::selection::Selection;
-use crate::rootsync::{self, PAUSED_UNTIL};
 
 #[derive(clap::Args)]
 pub struct Pause {

@@ -1,15 +1,14 @@
 //! `engine-root run`.
 
+use tandem_configsync::{
+    controller::{Controller, ENGINE, Options},
+    rootsync,
+};
 use tandem_service::{
     cli::{Connection, Outcome},
     run::{self, Service},
 };
 use tandem_sync::Cluster;
-
-use crate::{
-    controller::{Controller, ENGINE, Options},
-    rootsync,
-};
 
 #[derive(clap::Args)]
 pub struct Run {

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, bail, ensure};
 use serde_json::json;
+use tandem_configsync::rootsync::{self, RootSync};
 use tandem_manifest::Object;
 use tandem_service::cli::Connection;
 use tandem_sync::{
@@ -10,7 +11,6 @@ use tandem_sync::{
 };
 
 use super::FIELD_MANAGER;
-use crate::rootsync::{self, RootSync};
 
 #[derive(clap::Args)]
 pub struct Selection {

@@ -1,10 +1,10 @@
 //! `engine-root status`, and the description of a RootSync that other commands print too.
 
+use tandem_configsync::rootsync::{self, GitStatus, Notes, RootSync, conditions};
 use tandem_manifest::printable;
 use tandem_service::cli::{Connection, Outcome, Output, print};
 
 use super::selection::Selection;
-use crate::rootsync::{self, GitStatus, Notes, RootSync, conditions};
 
 /// The conditions that make a command exit with 1.
 const NEEDING_ATTENTION: [&str; 4] = [

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use k8s_openapi::jiff::Timestamp;
+use tandem_configsync::rootsync::{RootSync, SYNC_REQUESTED, conditions};
 use tandem_service::{
     cli::{Connection, Outcome, print},
     time::period,
@@ -16,7 +17,6 @@ use super::{
     selection::{Selection, latest},
     status::{describe, needs_attention},
 };
-use crate::rootsync::{RootSync, SYNC_REQUESTED, conditions};
 
 #[derive(clap::Args)]
 pub struct Sync {

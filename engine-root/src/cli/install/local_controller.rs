@@ -7,6 +7,10 @@
 use std::{convert::Infallible, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
+use tandem_configsync::{
+    controller::{Controller, ENGINE, Options},
+    rootsync::NAMESPACE,
+};
 use tandem_service::{
     cli::print_note,
     election::{Election, Identity},
@@ -14,11 +18,6 @@ use tandem_service::{
 };
 use tandem_sync::Cluster;
 use tokio::time::sleep;
-
-use crate::{
-    controller::{Controller, ENGINE, Options},
-    rootsync::NAMESPACE,
-};
 
 /// How a local controller's name in the Lease begins.
 const HOLDER_PREFIX: &str = "bootstrap";

@@ -4,6 +4,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
+use tandem_configsync::{
+    controller::{ENGINE, Options},
+    rootsync::{self, DELETION_POLICY, DeletionPolicy, NAMESPACE, RootSync},
+};
 use tandem_manifest::Object;
 use tandem_service::{
     cli::{Connection, Outcome, print_line, print_note},
@@ -17,11 +21,7 @@ use super::{
     WRITTEN_BY_BOOTSTRAP,
     local_controller::{self, POLL_INTERVAL},
 };
-use crate::{
-    cli::status::describe,
-    controller::{ENGINE, Options},
-    rootsync::{self, DELETION_POLICY, DeletionPolicy, NAMESPACE, RootSync},
-};
+use crate::cli::status::describe;
 
 struct EngineObject {
     api_version: &'static str,

@@ -3,6 +3,11 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use tandem_configsync::{
+    controller::deletion::{ProtectedObjects, Rules},
+    desired::{Desired, directives},
+    rootsync,
+};
 use tandem_manifest::{ObjectId, Problem, code};
 use tandem_prune::{DataKinds, Verdict};
 use tandem_review::{Changes, Finding, Place, Report, Reporting, count};
@@ -13,11 +18,6 @@ use super::{
     forecast::Forecast,
     live::LiveSync,
     repository::{self, Location, Repository},
-};
-use crate::{
-    controller::deletion::{ProtectedObjects, Rules},
-    desired::{Desired, directives},
-    rootsync,
 };
 
 #[derive(clap::Args)]

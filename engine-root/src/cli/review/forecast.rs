@@ -3,13 +3,13 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use tandem_configsync::{controller::deletion, desired::Desired};
 use tandem_manifest::{Object, ObjectId, Problem, code};
 use tandem_prune::{Item, Reason, Verdict};
 use tandem_review::{Action, Change, Changes, Finding, Place};
 use tandem_sync::Target;
 
 use super::widening::{Tenancies, Tenancy, widenings};
-use crate::{controller::deletion, desired::Desired};
 
 #[derive(Default)]
 pub struct Forecast {

@@ -3,17 +3,17 @@
 
 use std::collections::BTreeSet;
 
-use tandem_manifest::{GroupKind, Manifest, Object, Problem, code};
-use tandem_review::rbac;
-
-use super::{is_kind, may_match, template_inputs};
-use crate::{
+use tandem_configsync::{
     platform::{
         TENANT_LABEL,
         argo::{AppProject, ApplicationSet, Destination, ProjectList, Resource},
     },
     rootsync,
 };
+use tandem_manifest::{GroupKind, Manifest, Object, Problem, code};
+use tandem_review::rbac;
+
+use super::{is_kind, may_match, template_inputs};
 
 /// The tenant engine's namespace, unless the projects are in another.
 const ENGINE_NAMESPACE: &str = "argocd";

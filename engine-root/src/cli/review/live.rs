@@ -5,6 +5,14 @@ use std::{collections::BTreeSet, sync::Arc};
 use anyhow::{Context, bail};
 use futures::{StreamExt, stream};
 use serde_json::json;
+use tandem_configsync::{
+    controller::{
+        self, applier,
+        deletion::{ProtectedObjects, Rules},
+    },
+    desired::Desired,
+    rootsync::{self, Config, DriftMode},
+};
 use tandem_manifest::{Object, ObjectId, Problem, code};
 use tandem_service::cli::Connection;
 use tandem_sync::{
@@ -14,15 +22,7 @@ use tandem_sync::{
 };
 
 use super::{forecast::Forecast, repository::Repository};
-use crate::{
-    cli::install::read_cluster_name,
-    controller::{
-        self, applier,
-        deletion::{ProtectedObjects, Rules},
-    },
-    desired::Desired,
-    rootsync::{self, Config, DriftMode},
-};
+use crate::cli::install::read_cluster_name;
 
 const CONCURRENCY: usize = 16;
 

@@ -6,6 +6,17 @@ use std::{
     sync::Arc,
 };
 
+use tandem_configsync::{
+    controller::{
+        ENGINE, deletion,
+        source::{
+            generated::{Rendering, Source},
+            remotes::AnyRemote,
+        },
+    },
+    desired::{Declared, Desired, Draft},
+    platform, rootsync,
+};
 use tandem_manifest::{
     GroupKind, Manifest, Problem, code,
     kinds::{self, Scope},
@@ -17,18 +28,6 @@ use tandem_source::{
     render::{self, Caller, ChartInfo, Folder, Layout, Renderer},
 };
 use tandem_sync::Applier;
-
-use crate::{
-    controller::{
-        ENGINE, deletion,
-        source::{
-            generated::{Rendering, Source},
-            remotes::AnyRemote,
-        },
-    },
-    desired::{Declared, Desired, Draft},
-    platform, rootsync,
-};
 
 /// The arguments that name a platform repository.
 #[derive(clap::Args)]

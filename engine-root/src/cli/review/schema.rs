@@ -1,10 +1,9 @@
 //! `engine-root schema`.
 
 use serde_json::{Value, json};
+use tandem_configsync::{platform, rootsync};
 use tandem_review::schema::editor;
 use tandem_service::cli::{Format, Outcome};
-
-use crate::{platform, rootsync};
 
 #[derive(clap::Args)]
 pub struct Schema {

@@ -4,6 +4,10 @@
 use std::collections::BTreeSet;
 
 use serde_json::Value;
+use tandem_configsync::platform::{
+    TENANT_LABEL,
+    argo::{AppProject, ApplicationSet, Resource},
+};
 use tandem_manifest::{Manifest, Object, kinds};
 use tandem_review::{rbac, stream};
 use tandem_source::git;
@@ -12,10 +16,6 @@ use super::{
     is_kind,
     masking::{SECRET_TYPE, secret_text},
     may_match,
-};
-use crate::platform::{
-    TENANT_LABEL,
-    argo::{AppProject, ApplicationSet, Resource},
 };
 
 /// The servers and keys that the tenant engine trusts. They are public.

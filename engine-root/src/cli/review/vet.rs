@@ -3,6 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
+use tandem_configsync::{
+    desired::directives,
+    platform,
+    rootsync::{self, Config},
+};
 use tandem_manifest::{GroupKind, Manifest, Problem, code, kinds};
 use tandem_review::{
     Finding, Place, Report, Reporting, count,
@@ -13,11 +18,6 @@ use tandem_service::cli::Outcome;
 use super::{
     lints::{self, IsNamespaced},
     repository::{self, Location, Repository},
-};
-use crate::{
-    desired::directives,
-    platform,
-    rootsync::{self, Config},
 };
 
 /// The namespaces that exist without being declared.

@@ -10,15 +10,13 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, json};
+use tandem_configsync::rootsync::{
+    NAMESPACE,
+    git::{GitSpec, SecretRef},
+};
 use tandem_manifest::{Digest, Object, yaml};
 
-use crate::{
-    cli::install::WRITTEN_BY_BOOTSTRAP,
-    rootsync::{
-        NAMESPACE,
-        git::{GitSpec, SecretRef},
-    },
-};
+use crate::cli::install::WRITTEN_BY_BOOTSTRAP;
 
 /// No Secret holds more.
 const LARGEST_FILE: u64 = 1 << 20;

@@ -14,6 +14,10 @@ use std::{path::Path, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::jiff::Timestamp;
+use tandem_configsync::{
+    controller::Options,
+    rootsync::{Config, DEFAULT_NAME, NAMESPACE, conditions, git::GitSpec},
+};
 use tandem_manifest::{Problem, printable};
 use tandem_service::{
     cli::{Connection, Outcome, print, print_line, print_note},
@@ -30,11 +34,7 @@ use self::{
     prerequisites::{IDENTITY, Installed, stored_secrets},
 };
 use super::local_controller;
-use crate::{
-    cli::status::{describe, needs_attention},
-    controller::Options,
-    rootsync::{Config, DEFAULT_NAME, NAMESPACE, conditions, git::GitSpec},
-};
+use crate::cli::status::{describe, needs_attention};
 
 #[derive(clap::Args)]
 pub struct Bootstrap {

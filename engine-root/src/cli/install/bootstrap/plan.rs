@@ -6,14 +6,14 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
+use tandem_configsync::{
+    platform::LOCAL_CONFIG,
+    rootsync::{API_VERSION, KIND, NAMESPACE, git::GitSpec},
+};
 use tandem_manifest::{Manifest, Object, Owner};
 use tandem_source::git::{redact, same_repository};
 
 use super::credentials::Credentials;
-use crate::{
-    platform::LOCAL_CONFIG,
-    rootsync::{API_VERSION, KIND, NAMESPACE, git::GitSpec},
-};
 
 /// A RootSync's `spec.git`.
 pub fn git_of(sync: &Object) -> Result<GitSpec> {

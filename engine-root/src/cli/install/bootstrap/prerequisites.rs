@@ -3,17 +3,15 @@
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
+use tandem_configsync::rootsync::{self, NAMESPACE, SYNC_REQUESTED, git::GitSpec};
 use tandem_manifest::{Object, ownership::Engine};
 use tandem_sync::{Cluster, Error, Kind, Patch, Write};
 use tokio::time::sleep;
 
 use super::plan::Installation;
-use crate::{
-    cli::{
-        FIELD_MANAGER,
-        install::{WRITTEN_BY_BOOTSTRAP, local_controller::POLL_INTERVAL},
-    },
-    rootsync::{self, NAMESPACE, SYNC_REQUESTED, git::GitSpec},
+use crate::cli::{
+    FIELD_MANAGER,
+    install::{WRITTEN_BY_BOOTSTRAP, local_controller::POLL_INTERVAL},
 };
 
 /// The ConfigMap that gives the engine's Pods the cluster's name.

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::jiff::Timestamp;
+use tandem_configsync::rootsync::{self, NAMESPACE, RootSync, Status, conditions};
 use tandem_manifest::printable;
 use tandem_service::cli::print_note;
 use tandem_sync::Cluster;
 use tokio::time::{Instant, sleep};
 
-use crate::{
-    cli::{install::local_controller::POLL_INTERVAL, status::describe, sync::has_handled_request},
-    rootsync::{self, NAMESPACE, RootSync, Status, conditions},
+use crate::cli::{
+    install::local_controller::POLL_INTERVAL, status::describe, sync::has_handled_request,
 };
 
 /// How long a stall must last to count. A first sync can fail for a moment, as when a webhook is

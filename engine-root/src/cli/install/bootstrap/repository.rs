@@ -4,16 +4,7 @@
 use std::sync::Arc;
 
 use anyhow::anyhow;
-use tandem_manifest::{Manifest, Object, ObjectId, Problem};
-use tandem_service::cli::print_note;
-use tandem_source::{
-    git::{self, Mirrors},
-    render::{self, Caller, Renderer},
-};
-
-use super::{Stop, plan::RepositorySyncs};
-use crate::{
-    cli::install::template::PLACEHOLDER_IMAGE,
+use tandem_configsync::{
     controller::{
         ENGINE, Options,
         source::{fetch_commit, remotes::AnyRemote},
@@ -25,6 +16,15 @@ use crate::{
         git::{GitSpec, Upstream},
     },
 };
+use tandem_manifest::{Manifest, Object, ObjectId, Problem};
+use tandem_service::cli::print_note;
+use tandem_source::{
+    git::{self, Mirrors},
+    render::{self, Caller, Renderer},
+};
+
+use super::{Stop, plan::RepositorySyncs};
+use crate::cli::install::template::PLACEHOLDER_IMAGE;
 
 /// Returns the repository's RootSyncs. A `source` that names no branch gets the default one's name,
 /// since a RootSync would prefer `master`.

@@ -10,11 +10,11 @@ mod trace;
 
 use std::collections::BTreeSet;
 
+use tandem_configsync::platform::argo::{ApplicationSet, Template, TemplateField};
 use tandem_manifest::{Problem, code};
 use tandem_source::git::redact;
 
 use self::trace::{Provenance, Tracer};
-use crate::platform::argo::{ApplicationSet, Template, TemplateField};
 
 /// The sensitive fields that `templatePatch` can set. It may not change the project.
 const PATCHABLE: [&str; 3] = [

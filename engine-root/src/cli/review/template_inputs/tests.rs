@@ -1,7 +1,6 @@
 use serde_json::{Value, json};
+use tandem_configsync::platform::argo::ApplicationSet;
 use tandem_manifest::Object;
-
-use crate::platform::argo::ApplicationSet;
 
 fn files() -> Value {
     json!({"git": {"repoURL": "https://git.example.com/teams", "files": [{"path": "*"}]}})

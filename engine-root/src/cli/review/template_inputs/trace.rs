@@ -2,11 +2,11 @@
 //! generators set one parameter, it follows the tenant engine's rules for which wins.
 
 use serde_json::Value;
+use tandem_configsync::platform::argo::{Generator, GeneratorKind, items, value_at};
 use tandem_manifest::yaml;
 use tandem_source::git::same_repository;
 
 use super::{is_under, reads};
-use crate::platform::argo::{Generator, GeneratorKind, items, value_at};
 
 const CLUSTER_PARAMETERS: [&str; 5] = ["name", "nameNormalized", "server", "project", "metadata"];
 

@@ -9,11 +9,11 @@ mod rbac;
 mod tenancy;
 
 use serde_json::Value;
+use tandem_configsync::platform::{TENANT_LABEL, argo::AppProject};
 use tandem_manifest::{Object, claims};
 use tandem_review::rbac::GROUP as RBAC;
 
 pub use self::tenancy::Tenancy;
-use crate::platform::{TENANT_LABEL, argo::AppProject};
 
 /// How many entries a message names before it only counts the rest.
 const MAX_NAMED: usize = 6;

@@ -2,11 +2,11 @@
 //! does not exist on one side is null there.
 
 use serde_json::Value;
+use tandem_configsync::platform::argo::items;
 use tandem_manifest::Object;
 use tandem_review::amount;
 
 use super::{difference, display};
-use crate::platform::argo::items;
 
 /// Amounts are compared as floating-point numbers, so `1000m` may not equal `1` exactly.
 const ROUNDING: f64 = 1e-12;

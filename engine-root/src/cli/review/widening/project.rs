@@ -1,9 +1,9 @@
 //! How a change to an AppProject widens what its Applications and members may do.
 
 use serde_json::Value;
+use tandem_configsync::platform::argo::{AppProject, ProjectList, ProjectRole};
 
 use super::{difference, display, message_listing};
-use crate::platform::argo::{AppProject, ProjectList, ProjectRole};
 
 /// The lists whose entries allow.
 const ALLOWING: [ProjectList; 5] = [

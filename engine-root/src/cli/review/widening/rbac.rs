@@ -3,11 +3,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use tandem_configsync::platform::ROLE_PREFIX;
 use tandem_manifest::Object;
 use tandem_review::rbac::Permission;
 
 use super::message_listing;
-use crate::platform::ROLE_PREFIX;
 
 /// The verb, and the end of the role's name, that makes the guard apply to a subject.
 const CONFINED: &str = "confined";

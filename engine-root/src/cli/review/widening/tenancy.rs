@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use serde_json::Value;
+use tandem_configsync::platform::{ROLE_PREFIX, TENANT_LABEL, TenantNamespaces};
 use tandem_manifest::Object;
 
 use super::rbac::subjects;
-use crate::platform::{ROLE_PREFIX, TENANT_LABEL, TenantNamespaces};
 
 #[derive(Default)]
 pub struct Tenancy {
