@@ -20,10 +20,17 @@ spec:
         operations: [CREATE, UPDATE, DELETE]
         resources: ["*/*"]
   matchConditions:
+    # The first two lines exempt the control plane and the nodes by name, so that a slow webhook
+    # authorizer cannot delay them. No Tenant may list such a name, and a caller who is also in a
+    # team's group is not exempt. The API server evaluates every condition, even after a false one,
+    # so each condition of each policy starts with these lines.
+    #
     # Every account in the tenant engine's namespace is confined everywhere, even if it is made an
     # admin by mistake.
     - name: confined
       expression: >-
+        !(request.userInfo.username.matches('^system:([^:]+|(node|bootstrap|serviceaccount:kube-system):.+)$')
+          && request.userInfo.?groups.orValue([]).all(it, it.startsWith('system:') && it != 'system:unauthenticated')) &&
         request.userInfo.username != 'system:serviceaccount:config-management-system:engine-root' && (
           request.userInfo.username.startsWith('system:serviceaccount:argocd:') || (
             authorizer.group('tandem.gitops').resource('guard').namespace(request.?namespace.orValue(''))

@@ -22,8 +22,11 @@ spec:
         operations: [CREATE, UPDATE, DELETE]
         resources: [endpointslices]
   matchConditions:
+    # Each condition first exempts the control plane and the nodes; see ownership.yaml.
     - name: confined
       expression: >-
+        !(request.userInfo.username.matches('^system:([^:]+|(node|bootstrap|serviceaccount:kube-system):.+)$')
+          && request.userInfo.?groups.orValue([]).all(it, it.startsWith('system:') && it != 'system:unauthenticated')) &&
         request.userInfo.username != 'system:serviceaccount:config-management-system:engine-root' && (
           request.userInfo.username.startsWith('system:serviceaccount:argocd:')
           || authorizer.group('tandem.gitops').resource('guard').namespace(request.namespace).check('confined').allowed())
@@ -31,10 +34,12 @@ spec:
     # Pods are confined.
     - name: not-exempt
       expression: >-
+        !(request.userInfo.username.matches('^system:([^:]+|(node|bootstrap|serviceaccount:kube-system):.+)$')
+          && request.userInfo.?groups.orValue([]).all(it, it.startsWith('system:') && it != 'system:unauthenticated')) && (
         !authorizer.group('tandem.gitops').resource('guard').check('bypass').allowed()
         || request.userInfo.username.startsWith('system:serviceaccount:argocd:')
           && authorizer.serviceAccount(request.namespace, 'default')
-            .group('tandem.gitops').resource('guard').namespace(request.namespace).check('confined').allowed()
+            .group('tandem.gitops').resource('guard').namespace(request.namespace).check('confined').allowed())
   variables:
     - name: isService
       expression: request.resource.resource == 'services'
