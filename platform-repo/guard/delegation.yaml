@@ -18,6 +18,8 @@ spec:
     # twice.
     - name: confined
       expression: >-
+        !(request.userInfo.username.matches('^system:([^:]+|(node|bootstrap|serviceaccount:kube-system):.+)$')
+          && request.userInfo.?groups.orValue([]).all(it, it.startsWith('system:') && it != 'system:unauthenticated')) &&
         request.userInfo.username != 'system:serviceaccount:config-management-system:engine-root' && (
           authorizer.group('tandem.gitops').resource('guard').namespace(request.namespace).check('confined').allowed()
           || request.userInfo.username.startsWith('system:serviceaccount:argocd:')
@@ -25,10 +27,12 @@ spec:
               .group('tandem.gitops').resource('guard').namespace(request.namespace).check('confined').allowed())
     - name: not-exempt
       expression: >-
+        !(request.userInfo.username.matches('^system:([^:]+|(node|bootstrap|serviceaccount:kube-system):.+)$')
+          && request.userInfo.?groups.orValue([]).all(it, it.startsWith('system:') && it != 'system:unauthenticated')) && (
         !authorizer.group('tandem.gitops').resource('guard').check('bypass').allowed()
         || request.userInfo.username.startsWith('system:serviceaccount:argocd:')
           && authorizer.serviceAccount(request.namespace, 'default')
-            .group('tandem.gitops').resource('guard').namespace(request.namespace).check('confined').allowed()
+            .group('tandem.gitops').resource('guard').namespace(request.namespace).check('confined').allowed())
   validations:
     - expression: >-
         object.?subjects.orValue([]).all(subject,
