@@ -11,7 +11,10 @@
 
 mod access;
 mod delivery;
+mod names;
 mod namespace;
+mod network;
+mod network_spec;
 mod overlap;
 mod spec;
 mod validate;
@@ -19,6 +22,7 @@ mod validate;
 use serde_json::{Value, json};
 use tandem_manifest::{Manifest, Object, Problem, code};
 
+pub use self::network::DEFAULT_POLICIES;
 use self::{spec::Tenant, validate::TenantError};
 
 /// Label on each object that a Tenant yields, with the Tenant's name as its value.

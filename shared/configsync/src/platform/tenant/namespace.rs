@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tandem_manifest::Object;
 
 use super::{
-    object,
+    network, object,
     spec::{Limits, Spec, Tenant},
 };
 
@@ -59,7 +59,7 @@ pub fn policies(tenant: &Tenant, namespace: &str) -> Vec<Object> {
     let mut limits = as_text(json!(limits(&tenant.spec)));
     limits["type"] = "Container".into();
     add("v1", "LimitRange", NAME, json!({"limits": [limits]}));
-    for (name, mut spec) in network_policies() {
+    for (name, mut spec) in network::policies(&tenant.spec.network) {
         spec["podSelector"] = json!({});
         add("networking.k8s.io/v1", "NetworkPolicy", name, spec);
     }
@@ -106,27 +106,4 @@ fn as_text(amounts: Value) -> Value {
         Value::Number(number) => number.to_string().into(),
         other => other,
     }
-}
-
-/// Each policy's name and `spec`, apart from its `podSelector`.
-fn network_policies() -> [(&'static str, Value); 3] {
-    let deny = json!({"policyTypes": ["Ingress", "Egress"]});
-    let same_namespace = json!({
-        "policyTypes": ["Ingress", "Egress"],
-        "ingress": [{"from": [{"podSelector": {}}]}],
-        "egress": [{"to": [{"podSelector": {}}]}],
-    });
-    let kube_system = json!({"matchLabels": {"kubernetes.io/metadata.name": "kube-system"}});
-    let dns = json!({
-        "policyTypes": ["Egress"],
-        "egress": [{
-            "to": [{"namespaceSelector": kube_system}],
-            "ports": [{"protocol": "UDP", "port": 53}, {"protocol": "TCP", "port": 53}],
-        }],
-    });
-    [
-        ("default-deny", deny),
-        ("allow-same-namespace", same_namespace),
-        ("allow-dns", dns),
-    ]
 }

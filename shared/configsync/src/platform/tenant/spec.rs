@@ -10,6 +10,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Map, Value};
 
+use super::network_spec::Network;
+
 /// Labels or annotations.
 pub type Strings = BTreeMap<String, String>;
 /// Amounts by resource name. Each is a string or a number.
@@ -53,6 +55,9 @@ pub struct Spec {
     /// The defaults and bounds of a container's resources.
     #[serde(default)]
     pub limits: Limits,
+    /// The traffic to allow, besides DNS and that within a namespace.
+    #[serde(default)]
+    pub network: Network,
     /// The repositories that the team deploys from. The first is the default for its apps.
     #[serde(default)]
     pub repos: Vec<String>,

@@ -4,10 +4,15 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::spec::{App, Member, Quantities, Spec, Tenant};
+use super::{
+    names::is_dns_label,
+    spec::{App, Member, Quantities, Spec, Tenant},
+};
 use crate::platform::{ParseError, namespaces};
 
 const API_VERSION: &str = "tandem.gitops/v1alpha1";
+/// The guard does not confine the ServiceAccounts of this namespace.
+const CONTROL_PLANE_NAMESPACE: &str = "kube-system";
 
 #[derive(Debug, thiserror::Error)]
 pub enum TenantError {
@@ -32,6 +37,8 @@ pub enum Violation {
     NoNamespaces,
     #[error("{0} is listed twice")]
     Duplicate(String),
+    #[error("the guard does not confine accounts in {CONTROL_PLANE_NAMESPACE}; choose another")]
+    EngineNamespace,
     #[error("use spec.podSecurity instead")]
     PodSecurityLabel,
     #[error("this label is reserved; remove it")]
@@ -136,6 +143,9 @@ impl Validator {
             }
         }
         self.check_name("spec.engineNamespace", &spec.engine_namespace);
+        if spec.engine_namespace == CONTROL_PLANE_NAMESPACE {
+            self.report("spec.engineNamespace", Violation::EngineNamespace);
+        }
         for key in spec.namespace_labels.keys() {
             let field = format!("spec.namespaceLabels.{key}");
             if key.starts_with("pod-security.kubernetes.io/") {
@@ -194,9 +204,7 @@ impl Validator {
     fn check_member(&mut self, field: &str, member: &Member) {
         match (&member.group, &member.user) {
             (Some(name), None) | (None, Some(name)) if !name.is_empty() => {
-                // A group such as `system:authenticated` would confine the control plane, and admit
-                // every other tenant.
-                if name.starts_with("system:") && !name.starts_with("system:serviceaccount:") {
+                if is_system_identity(name) {
                     self.report(field, Violation::SystemMember(name.clone()));
                 }
             }
@@ -246,13 +254,13 @@ impl Validator {
     }
 }
 
-fn is_dns_label(name: &str) -> bool {
-    (1..=63).contains(&name.len())
-        && name
-            .bytes()
-            .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
-        && !name.starts_with('-')
-        && !name.ends_with('-')
+/// Whether a user or group is Kubernetes' own. The guard exempts the control plane by such names,
+/// and a group such as `system:authenticated` would admit every other tenant.
+fn is_system_identity(name: &str) -> bool {
+    match name.strip_prefix("system:serviceaccount:") {
+        Some(account) => account.split(':').next() == Some(CONTROL_PLANE_NAMESPACE),
+        None => name.starts_with("system:"),
+    }
 }
 
 fn is_glob(repo: &str) -> bool {
@@ -314,6 +322,15 @@ mod tests {
                 "members: [{group: 'system:authenticated', role: view}]",
                 "belongs to Kubernetes",
             ),
+            (
+                "members: [{user: 'system:node:a', role: edit}]",
+                "belongs to Kubernetes",
+            ),
+            (
+                "members: [{user: 'system:serviceaccount:kube-system:ci', role: edit}]",
+                "belongs to Kubernetes",
+            ),
+            ("engineNamespace: kube-system", "does not confine"),
             (
                 "extraKinds: [{group: '*', kind: A, resource: as}]",
                 "spec.extraKinds[0]",
