@@ -22,7 +22,7 @@ pub use clusters::cluster_names;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tandem_manifest::{Manifest, Object, Problem};
-pub use tenant::{ROLE_PREFIX, TENANT_LABEL, tenant_schema};
+pub use tenant::{DEFAULT_POLICIES, ROLE_PREFIX, TENANT_LABEL, tenant_schema};
 
 /// Annotation: the object is input to a tool, and not for the cluster, unless the value is `false`.
 pub const LOCAL_CONFIG: &str = "config.kubernetes.io/local-config";

@@ -9,7 +9,7 @@ mod rbac;
 mod tenancy;
 
 use serde_json::Value;
-use tandem_configsync::platform::{TENANT_LABEL, argo::AppProject};
+use tandem_configsync::platform::{DEFAULT_POLICIES, TENANT_LABEL, argo::AppProject};
 use tandem_manifest::{Object, claims};
 use tandem_review::rbac::GROUP as RBAC;
 
@@ -47,6 +47,13 @@ pub fn widenings(
     let was_tenant_namespace = tenancies.before.has_namespace(object.namespace());
     match (object.group(), object.kind()) {
         ("", "Namespace") if after.is_some() => policies::pod_security(before, new),
+        // A Tenant's `spec.network` is reported even if the Tenant is new.
+        ("networking.k8s.io", "NetworkPolicy")
+            if object.label(TENANT_LABEL).is_some()
+                && !DEFAULT_POLICIES.contains(&object.name()) =>
+        {
+            policies::network_policy(old, new)
+        }
         _ if is_reported_by_project(object, tenancies) => Vec::new(),
         (RBAC, "Role" | "ClusterRole") => rbac::role(old, new),
         (RBAC, _) => rbac::binding(old, new),

@@ -6,7 +6,7 @@ use tandem_configsync::platform::argo::items;
 use tandem_manifest::Object;
 use tandem_review::amount;
 
-use super::{difference, display};
+use super::{difference, display, message_listing};
 
 /// Amounts are compared as floating-point numbers, so `1000m` may not equal `1` exactly.
 const ROUNDING: f64 = 1e-12;
@@ -87,15 +87,48 @@ pub fn network_policy(old: &Object, new: &Object) -> Vec<String> {
     for direction in ["ingress", "egress"] {
         let old_rules = items(&old[direction]);
         let new_rules = items(&new[direction]);
-        let has_new_rule = difference(new_rules, old_rules).next().is_some();
+        let unchanged = if selects_other_pods { &[] } else { old_rules };
+        let added = difference(new_rules, unchanged).map(traffic_rule);
         let denied_all = applies_to(old, direction) && old_rules.is_empty();
-        if has_new_rule || (selects_other_pods && !new_rules.is_empty()) {
-            found.push(format!("spec.{direction} lets more traffic through"));
+        let opening = format!("spec.{direction} lets more traffic through:");
+        if let Some(message) = message_listing(&opening, added) {
+            found.push(message);
         } else if denied_all && (selects_other_pods || !applies_to(new, direction)) {
             found.push(format!("it no longer denies {direction} for the same Pods"));
         }
     }
     found
+}
+
+/// A NetworkPolicy's rule for a message, such as `namespace db on port 5432/TCP`.
+fn traffic_rule(rule: &Value) -> String {
+    let peer = |peer: &Value| {
+        let namespace = &peer["namespaceSelector"]["matchLabels"]["kubernetes.io/metadata.name"];
+        match (peer["ipBlock"]["cidr"].as_str(), namespace.as_str()) {
+            (Some(cidr), _) => cidr.into(),
+            (None, Some(namespace)) => format!("namespace {namespace}"),
+            (None, None) => display(peer),
+        }
+    };
+    let port = |port: &Value| {
+        let protocol = port["protocol"].as_str().unwrap_or("TCP");
+        match (&port["port"], &port["endPort"]) {
+            (Value::Null, _) => format!("every {protocol} port"),
+            (only, Value::Null) => format!("port {}/{protocol}", display(only)),
+            (first, last) => format!("ports {}-{}/{protocol}", display(first), display(last)),
+        }
+    };
+    let joined = |parts: Vec<String>, if_none: &str| match parts.is_empty() {
+        true => if_none.to_owned(),
+        false => parts.join(" and "),
+    };
+    let peers = items(&rule["from"]).iter().chain(items(&rule["to"]));
+    let ports = items(&rule["ports"]).iter();
+    format!(
+        "{} on {}",
+        joined(peers.map(peer).collect(), "every address"),
+        joined(ports.map(port).collect(), "every port")
+    )
 }
 
 /// Whether a NetworkPolicy's `spec` restricts a direction, by its `policyTypes` or their default.
