@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::json;
 use tandem_manifest::{Object, Owner};
 use tandem_tests::{
-    git::{GitServer, SshKey, SshServer},
+    git::{GitServer, Repo, SshKey, SshServer},
     platform::{
         ROOT_NAMESPACE, Repos, replace, start_root, start_tenant, wait_refusal, wait_synced,
     },
@@ -21,7 +21,7 @@ async fn root_sync(cluster: &Sandbox) -> Result<Object> {
 }
 
 #[tokio::test]
-async fn a_mistake_is_named_and_leaves_the_cluster_untouched() -> Result<()> {
+async fn a_mistake_leaves_the_cluster_untouched_and_a_weak_guard_is_reported() -> Result<()> {
     let repos = Repos::publish().await?;
     let cluster = Sandbox::bare().await;
     let audit = cluster.audit();
@@ -54,6 +54,19 @@ async fn a_mistake_is_named_and_leaves_the_cluster_untouched() -> Result<()> {
         "{output}"
     );
 
+    // A token alone in that place looks like a user name.
+    repos.payments.require_token(TOKEN);
+    let url = repos.payments.url().replace("://", &format!("://{TOKEN}@"));
+    let output = Program::root()
+        .access(&cluster.admin())
+        .args(["bootstrap", "--repo", &url])
+        .output()
+        .await
+        .exits(2);
+    assert!(
+        output.stderr.contains("--token-file") && !(output.stdout + &output.stderr).contains(TOKEN)
+    );
+
     replace(
         &repos.platform,
         "root-sync.yaml",
@@ -82,7 +95,7 @@ async fn a_mistake_is_named_and_leaves_the_cluster_untouched() -> Result<()> {
             .contains("tenants/payments.yaml:1")
     );
     assert!(audit.writes(cluster.admin().user()).is_empty());
-    Ok(())
+    super::guard_check::only_a_working_guard_passes_and_nothing_is_stored(&cluster).await
 }
 
 #[tokio::test]
@@ -235,7 +248,7 @@ async fn a_keyless_cluster_stores_no_token() -> Result<()> {
 }
 
 #[tokio::test]
-async fn an_ssh_key_and_a_private_ca_are_stored_in_a_form_that_the_engine_reads() -> Result<()> {
+async fn each_kind_of_login_and_a_kustomization_give_a_rootsync_that_syncs() -> Result<()> {
     let cluster = Sandbox::bare().await;
     let git = GitServer::start_https();
     let key = SshKey::generate();
@@ -288,7 +301,78 @@ async fn an_ssh_key_and_a_private_ca_are_stored_in_a_form_that_the_engine_reads(
                 .contains(&commit)
         );
     }
+    a_user_name_in_the_address_is_used_and_not_shown(&cluster, &repo, &bootstrap).await?;
+    a_kustomization_drops_no_field_of_the_rootsync(&cluster, &repo, &bootstrap).await
+}
+
+/// `bootstrap` ends in `--repo`.
+async fn a_user_name_in_the_address_is_used_and_not_shown(
+    cluster: &Sandbox,
+    repo: &Repo,
+    bootstrap: &Program,
+) -> Result<()> {
+    const USER: &str = "org-or-token";
+    let commit = repo.require_token(TOKEN).commit("Require a login");
+    let output = bootstrap
+        .clone()
+        .arg(repo.url().replace("://", &format!("://{USER}@")))
+        .args(["--token-file", "/dev/stdin"])
+        .stdin(TOKEN)
+        .output()
+        .await
+        .exits(0);
+    let sync = root_sync(cluster).await?;
+    assert_eq!(sync.text("/status/lastSyncedCommit"), commit);
+    assert_eq!(repo.logins().last(), Some(&format!("{USER}:{TOKEN}")));
+    let visible = format!("{}{}{}", output.stdout, output.stderr, sync.0);
+    assert!(!visible.contains(USER), "{visible}");
     Ok(())
+}
+
+async fn a_kustomization_drops_no_field_of_the_rootsync(
+    cluster: &Sandbox,
+    repo: &Repo,
+    bootstrap: &Program,
+) -> Result<()> {
+    let hook = Mock::start();
+    let template = json!({
+        "apiVersion": "configsync.gke.io/v1beta1",
+        "kind": "RootSync",
+        "metadata": {
+            "name": "root-sync",
+            "namespace": ROOT_NAMESPACE,
+            "labels": {"team": "platform"},
+            "annotations": {"config.kubernetes.io/local-config": "true"},
+        },
+        "spec": {
+            "sourceFormat": "unstructured",
+            "git": {"period": "41s"},
+            "drift": {"mode": "report"},
+            "notify": [{"url": hook.url("/hook")}],
+        },
+    });
+    let bootstrap = bootstrap.clone().arg(repo.url());
+    let expect = async |message: &str, kustomization: &str, period: &str| {
+        repo.write("kustomization.yaml", kustomization)
+            .commit(message);
+        bootstrap.succeeds().await;
+        let sync = root_sync(cluster).await?;
+        assert_eq!(sync.text("/spec/git/period"), period, "{message}");
+        for field in ["/spec/drift", "/spec/notify", "/metadata/labels"] {
+            assert_eq!(sync.0.pointer(field), template.pointer(field), "{message}");
+        }
+        assert_eq!(sync.annotation("config.kubernetes.io/local-config"), None);
+        anyhow::Ok(())
+    };
+    let unlisted = "resources: [tools.yaml]";
+    let patched = "resources: [tools.yaml, root-sync.yaml]
+patches: [{target: {kind: RootSync}, \
+    patch: '- {op: replace, path: /spec/git/period, value: 42s}'}]";
+    repo.write("root-sync.yaml", template.to_string());
+    expect("Leave the template unlisted", unlisted, "41s").await?;
+    expect("Patch the template", patched, "42s").await?;
+    repo.remove("root-sync.yaml");
+    expect("Remove the template", unlisted, "42s").await
 }
 
 #[tokio::test]
@@ -305,13 +389,10 @@ async fn examples_whose_repositories_never_answered_can_be_removed_together() ->
         .platform
         .remove("tenants")
         .commit("Remove the examples");
+    let held = bootstrap.output().await.exits(1);
     assert!(
-        bootstrap
-            .output()
-            .await
-            .exits(1)
-            .stdout
-            .contains(&format!("approve {commit}"))
+        held.stdout.contains(&format!("approve {commit}")) && held.stdout.contains("guard denied"),
+        "{held}"
     );
     assert_eq!(cluster.list("Application", "argocd").await?.len(), 3);
     Program::root()

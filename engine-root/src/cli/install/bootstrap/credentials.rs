@@ -27,14 +27,9 @@ pub struct Flags {
     /// A file that holds an access token or password
     #[arg(long, value_name = "FILE", conflicts_with = "ssh_key_file")]
     token_file: Option<PathBuf>,
-    /// The user name for the token
-    #[arg(
-        long,
-        value_name = "NAME",
-        default_value = "git",
-        requires = "token_file"
-    )]
-    username: String,
+    /// The user name for the token [default: the one in --repo, or git]
+    #[arg(long, value_name = "NAME", requires = "token_file")]
+    username: Option<String>,
     /// A private SSH key with no passphrase
     #[arg(long, value_name = "FILE", requires = "known_hosts_file")]
     ssh_key_file: Option<PathBuf>,
@@ -83,8 +78,10 @@ struct KeylessLogin {
 }
 
 impl Flags {
-    pub fn read(&self) -> Result<Credentials> {
-        let secret_login = self.read_secret_login()?;
+    /// `repo_user` is the user name in `--repo`.
+    pub fn read(&self, repo_user: Option<&str>) -> Result<Credentials> {
+        let username = self.username.as_deref().or(repo_user).unwrap_or("git");
+        let secret_login = self.read_secret_login(username)?;
         let ca = match &self.ca_file {
             Some(path) => Some(read_text("--ca-file", path)?),
             None => None,
@@ -103,7 +100,7 @@ impl Flags {
         })
     }
 
-    fn read_secret_login(&self) -> Result<Option<SecretLogin>> {
+    fn read_secret_login(&self, username: &str) -> Result<Option<SecretLogin>> {
         if let Some(path) = &self.token_file {
             let token = read_text("--token-file", path)?.trim().to_owned();
             ensure!(
@@ -112,7 +109,7 @@ impl Flags {
             );
             return Ok(Some(SecretLogin {
                 auth: "token",
-                data: vec![("username", self.username.clone()), ("token", token)],
+                data: vec![("username", username.into()), ("token", token)],
             }));
         }
         if let (Some(key), Some(hosts)) = (&self.ssh_key_file, &self.known_hosts_file) {
@@ -142,6 +139,12 @@ fn read_text(flag: &str, path: &Path) -> Result<String> {
 }
 
 impl Credentials {
+    pub fn has_token(&self) -> bool {
+        self.secret_login
+            .as_ref()
+            .is_some_and(|login| login.auth == "token")
+    }
+
     /// Sets how this machine logs in, and returns the Secrets that `git` then names. It prefers a
     /// token or key to `--auth`.
     pub fn for_this_machine(&self, git: &mut GitSpec) -> Vec<Object> {

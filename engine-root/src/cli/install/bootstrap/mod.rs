@@ -2,9 +2,12 @@
 //!
 //! It reads the cluster and the repository, and writes nothing until both are found valid. Then it
 //! applies the little that a controller needs in order to start, and lets the controller do the
-//! rest.
+//! rest. Last, it checks the guard.
 
+mod address;
 mod credentials;
+mod guard;
+mod kustomized;
 mod plan;
 mod prerequisites;
 mod progress;
@@ -12,7 +15,7 @@ mod repository;
 
 use std::{path::Path, time::Duration};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use k8s_openapi::jiff::Timestamp;
 use tandem_configsync::{
     controller::Options,
@@ -29,7 +32,9 @@ use tokio::time::{Instant, timeout_at};
 
 pub use self::prerequisites::read_cluster_name;
 use self::{
+    address::Address,
     credentials::Credentials,
+    guard::GuardCheck,
     plan::Installation,
     prerequisites::{IDENTITY, Installed, stored_secrets},
 };
@@ -88,22 +93,26 @@ impl<E: Into<anyhow::Error>> From<E> for Stop {
 }
 
 impl Bootstrap {
-    pub async fn run(self, connection: &Connection) -> Result<Outcome> {
+    pub async fn run(mut self, connection: &Connection) -> Result<Outcome> {
         let deadline = Instant::now() + self.timeout;
-        ensure!(
-            redact(&self.repo) == self.repo,
-            "--repo holds a credential; pass that with --token-file instead"
-        );
-        let credentials = self.credentials.read()?;
+        let Address { url, user } = Address::parse(&self.repo)?;
+        self.repo = url;
+        let credentials = self.credentials.read(user.as_deref())?;
+        if user.is_some() && !credentials.has_token() {
+            print_note("The user name in --repo is ignored, because there is no --token-file");
+        }
         let config = connection.config().await?;
         print_note(format_args!(
             "Looking at the cluster {}",
             config.cluster_url
         ));
-        let cluster = Cluster::new(config)?;
+        let cluster = Cluster::new(config.clone())?;
         let cache = tempfile::tempdir().context("cannot make a temporary folder")?;
         match self.prepare(&cluster, &credentials, cache.path()).await {
-            Ok(prepared) => self.install(&cluster, prepared, deadline).await,
+            Ok(prepared) => {
+                let guard = GuardCheck::new(&cluster, config).await?;
+                self.install(&cluster, prepared, &guard, deadline).await
+            }
             Err(Stop::Failed(error)) => Err(error),
             Err(Stop::Invalid(problems)) => {
                 for problem in &problems {
@@ -143,7 +152,8 @@ impl Bootstrap {
             auth: Some(upstream.remote.auth.clone()),
         };
         let syncs = repository::read(upstream, &mut source, &options).await?;
-        let installation = syncs.choose(&self.name, &source, credentials)?;
+        let live = installed.sync.as_ref();
+        let installation = syncs.choose(&self.name, live, &source, credentials)?;
 
         // The engine in the cluster must be able to use the spec too.
         let git = Config::of(&installation.sync).git.map_err(Stop::Invalid)?;
@@ -156,11 +166,12 @@ impl Bootstrap {
         })
     }
 
-    /// Applies the RootSync, and runs a local controller until it is synced.
+    /// Applies the RootSync, runs a local controller until it is synced, and checks the guard.
     async fn install(
         &self,
         cluster: &Cluster,
         prepared: Prepared,
+        guard: &GuardCheck,
         deadline: Instant,
     ) -> Result<Outcome> {
         let Prepared {
@@ -178,7 +189,14 @@ impl Bootstrap {
         let synced = progress::follow(cluster, &self.name, requested_at, deadline);
         let sync = local_controller::run_until(cluster, options, synced).await?;
         print(describe(&sync))?;
-        if self.wait && !sync.status.is(conditions::STALLED) {
+        if sync.status.is(conditions::STALLED) {
+            return Ok(Outcome::Findings);
+        }
+        let is_guarded = timeout_at(deadline, guard.run())
+            .await
+            .context("the platform is synced, but the guard's check has not finished in time")?
+            .context("cannot check the guard")?;
+        if self.wait {
             print_note("Waiting for the engine in the cluster to lead");
             let Ok(leader) = timeout_at(deadline, local_controller::wait_for_leader(cluster)).await
             else {
@@ -190,7 +208,7 @@ impl Bootstrap {
             print_line(format_args!("{} leads", printable(&leader?)))?;
         }
         Ok(Outcome::findings_if(
-            needs_attention(&sync) || sync.status.is(conditions::PAUSED),
+            !is_guarded || needs_attention(&sync) || sync.status.is(conditions::PAUSED),
         ))
     }
 

@@ -10,7 +10,10 @@ use tandem_configsync::{
     platform::LOCAL_CONFIG,
     rootsync::{API_VERSION, KIND, NAMESPACE, git::GitSpec},
 };
-use tandem_manifest::{Manifest, Object, Owner};
+use tandem_manifest::{
+    Manifest, Object, Owner,
+    ownership::{ENGINE_LABEL, Engine},
+};
 use tandem_source::git::{redact, same_repository};
 
 use super::credentials::Credentials;
@@ -35,10 +38,12 @@ pub struct Installation {
 }
 
 impl RepositorySyncs {
-    /// The RootSync `name`, for the repository that was read from `source`.
+    /// The RootSync `name`, for the repository that was read from `source`. `live` is the
+    /// cluster's, which keeps its settings if the repository has no template.
     pub fn choose(
         &self,
         name: &str,
+        live: Option<&Object>,
         source: &GitSpec,
         credentials: &Credentials,
     ) -> Result<Installation> {
@@ -54,7 +59,7 @@ impl RepositorySyncs {
         }
         let template = match self.templates.iter().find(is_named) {
             Some(template) => template.object.clone(),
-            None => default_template(name),
+            None => live.map_or_else(|| default_template(name), |it| template_of(it, source)),
         };
         from_template(template, source, credentials)
     }
@@ -105,6 +110,34 @@ fn default_template(name: &str) -> Object {
         "metadata": {"name": name, "namespace": NAMESPACE},
         "spec": {"sourceFormat": "unstructured"},
     }))
+}
+
+/// A live RootSync's spec, and the labels and annotations that were applied with it. `source`
+/// has those of its `spec.git` that the flags leave unchanged.
+fn template_of(live: &Object, source: &GitSpec) -> Object {
+    let mut template = default_template(live.name());
+    for (field, value) in live.0["spec"].as_object().into_iter().flatten() {
+        if !["sourceType", "oci", "helm"].contains(&field.as_str()) || value == "git" {
+            template.0["spec"][field] = value.clone();
+        }
+    }
+    template.0["spec"]["git"] = json!(source);
+    let applied = live.list("/metadata/managedFields").iter().find(|entry| {
+        entry["manager"] == Engine::Root.field_manager()
+            && entry["operation"] == "Apply"
+            && entry["subresource"].is_null()
+    });
+    let applied = applied.map_or(&Value::Null, |entry| &entry["fieldsV1"]["f:metadata"]);
+    for map in ["labels", "annotations"] {
+        for (key, value) in live.0["metadata"][map].as_object().into_iter().flatten() {
+            let was_applied = !applied[format!("f:{map}")][format!("f:{key}")].is_null();
+            let is_marker = key == ENGINE_LABEL || Engine::Root.annotations().contains(&&**key);
+            if was_applied && !is_marker {
+                template.0["metadata"][map][key] = value.clone();
+            }
+        }
+    }
+    template
 }
 
 /// Takes the address and the login from `source`, and the other settings from the template.
@@ -176,7 +209,7 @@ mod tests {
             templates,
         };
         Ok(syncs
-            .choose("root-sync", &source, &Credentials::default())?
+            .choose("root-sync", None, &source, &Credentials::default())?
             .sync)
     }
 

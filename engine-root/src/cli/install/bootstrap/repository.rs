@@ -20,10 +20,10 @@ use tandem_manifest::{Manifest, Object, ObjectId, Problem};
 use tandem_service::cli::print_note;
 use tandem_source::{
     git::{self, Mirrors},
-    render::{self, Caller, Renderer},
+    render::{self, Caller, Renderer, SourceType},
 };
 
-use super::{Stop, plan::RepositorySyncs};
+use super::{Stop, kustomized, plan::RepositorySyncs};
 use crate::cli::install::template::PLACEHOLDER_IMAGE;
 
 /// Returns the repository's RootSyncs. A `source` that names no branch gets the default one's name,
@@ -56,10 +56,11 @@ pub async fn read(
         scratch: options.cache_dir.join("render"),
         ..Default::default()
     });
-    let manifests = renderer
-        .root(Arc::new(snapshot), source.dir.trim_matches('/'), &caller)
-        .await
-        .map_err(Stop::Invalid)?;
+    let tree = Arc::new(snapshot);
+    let folder = source.dir.trim_matches('/');
+    let rendered = renderer.root_source(tree.clone(), folder, &caller).await;
+    let rendered = rendered.map_err(Stop::Invalid)?;
+    let manifests = rendered.manifests;
 
     let cluster_name = options.cluster_name.as_deref();
     let expanded = check_and_expand(name, &manifests, cluster_name).map_err(Stop::Invalid)?;
@@ -69,6 +70,12 @@ pub async fn read(
         )));
     }
     warn_if_engine_cannot_start(&expanded);
+    let with_templates = match rendered.source_type {
+        SourceType::Kustomize => kustomized::rootsyncs(&renderer, tree, folder, &caller)
+            .await
+            .map_err(Stop::Invalid)?,
+        _ => manifests,
+    };
     let is_template =
         |object: &Object| is_own_rootsync(object) && platform::is_local_config(object);
     Ok(RepositorySyncs {
@@ -76,7 +83,7 @@ pub async fn read(
             .into_iter()
             .filter(|manifest| is_own_rootsync(&manifest.object))
             .collect(),
-        templates: manifests
+        templates: with_templates
             .into_iter()
             .filter(|manifest| is_template(&manifest.object))
             .collect(),
