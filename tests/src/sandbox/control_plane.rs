@@ -46,7 +46,6 @@ const API_SERVER_FLAGS: &[&str] = &[
     "--tls-private-key-file=serving.key",
     "--token-auth-file=tokens.csv",
     "--client-ca-file=clients.crt",
-    "--authorization-mode=RBAC",
     "--service-account-issuer=https://kubernetes.default.svc",
     "--service-account-key-file=accounts.pub",
     "--service-account-signing-key-file=accounts.key",
@@ -58,6 +57,14 @@ const API_SERVER_FLAGS: &[&str] = &[
     "--max-requests-inflight=2000",
     "--max-mutating-requests-inflight=1000",
     "--profiling=false",
+];
+
+/// As on GKE, the webhook gets each question that the others have no opinion on.
+const WEBHOOK_AUTHORIZER_FLAGS: &[&str] = &[
+    "--authorization-mode=Node,RBAC,Webhook",
+    "--authorization-webhook-config-file=authorizer.json",
+    "--authorization-webhook-version=v1",
+    "--authorization-webhook-cache-unauthorized-ttl=0s",
 ];
 
 const CONTROLLER_FLAGS: &[&str] = &[
@@ -93,6 +100,7 @@ pub(super) struct ControlPlane {
     /// Bound but never listening, it reserves the port for the API server, even during a restart.
     port: TcpSocket,
     parts: Parts,
+    authorization_flags: &'static [&'static str],
     manager: Access,
     pub admin: Access,
     /// The tests' own identity.
@@ -102,7 +110,8 @@ pub(super) struct ControlPlane {
 }
 
 impl ControlPlane {
-    pub(super) async fn start(parts: Parts) -> Result<Self> {
+    /// `authorizer` is the URL of a webhook authorizer.
+    pub(super) async fn start(parts: Parts, authorizer: Option<&str>) -> Result<Self> {
         let files = Arc::new(ClusterFiles::new()?);
         let port = TcpSocket::new_v4()?;
         port.set_reuseport(true)?;
@@ -135,6 +144,11 @@ impl ControlPlane {
         fs::write(files.path("accounts.key"), signer.serialize_pem())?;
         fs::write(files.path("accounts.pub"), signer.public_key_pem())?;
         fs::write(files.path("audit.yaml"), AUDIT_POLICY)?;
+        let mut authorization_flags: &[&str] = &["--authorization-mode=RBAC"];
+        if let Some(url) = authorizer {
+            fs::write(files.path("authorizer.json"), webhook_config(url))?;
+            authorization_flags = WEBHOOK_AUTHORIZER_FLAGS;
+        }
         // Fetched first, so that etcd does not idle through a download.
         try_tool(API_SERVER)?;
         let etcd = Mutex::new(Some(launch(&files, ETCD, ETCD_FLAGS, &[])?));
@@ -145,6 +159,7 @@ impl ControlPlane {
             etcd,
             port,
             parts,
+            authorization_flags,
             manager,
             admin,
             tester,
@@ -195,7 +210,7 @@ impl ControlPlane {
         *self.api_server.lock() = Some(launch(
             &self.admin.files,
             API_SERVER,
-            API_SERVER_FLAGS,
+            &[API_SERVER_FLAGS, self.authorization_flags].concat(),
             &flags,
         )?);
         let client = self.tester.client();
@@ -302,6 +317,17 @@ impl ControlPlane {
             tail(&self.admin.files.path(&format!("{name}.log")), 30)
         )
     }
+}
+
+fn webhook_config(url: &str) -> String {
+    let config = serde_json::json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "webhook",
+        "contexts": [{"name": "webhook", "context": {"cluster": "webhook"}}],
+        "clusters": [{"name": "webhook", "cluster": {"server": url}}],
+    });
+    config.to_string()
 }
 
 /// Other users of the machine can reach the port, so a token comes from a key's randomness and not

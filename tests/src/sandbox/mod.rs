@@ -92,7 +92,17 @@ impl Sandbox {
 
     /// Starts a cluster and waits until it is ready.
     pub async fn start(parts: Parts) -> Result<Self> {
-        let plane = Arc::new(ControlPlane::start(parts).await?);
+        Self::launch(parts, None).await
+    }
+
+    /// A whole cluster whose API server sends `authorizer` a SubjectAccessReview for each request
+    /// that RBAC does not allow.
+    pub async fn with_authorizer(authorizer: &Mock) -> Result<Self> {
+        Self::launch(Parts::All, Some(&authorizer.url("/authorize"))).await
+    }
+
+    async fn launch(parts: Parts, authorizer: Option<&str>) -> Result<Self> {
+        let plane = Arc::new(ControlPlane::start(parts, authorizer).await?);
         let node = match parts {
             Parts::All => Some(Node::start(&plane.tester).await?),
             Parts::ApiServer | Parts::ControlPlane => None,

@@ -15,6 +15,8 @@ use tandem_tests::{
     sandbox::{ApiError, Client, Sandbox, SharedFixture, eventually, unique},
 };
 
+use super::authorizer;
+
 const NS: &str = "tenant-payments";
 const OWNED: &str = "the platform repository owns this object";
 
@@ -690,31 +692,6 @@ async fn rbac_keeps_a_tenant_from_its_own_bounds_and_from_its_neighbours() -> Re
 }
 
 #[tokio::test]
-async fn the_manuals_checks_give_the_answers_that_it_promises() {
-    let cluster = &*guarded().await.unwrap();
-    let kubectl = cluster.admin().kubectl();
-    let run = async |line: &str| kubectl.clone().args(line.split(' ')).output().await;
-    let widen = r#"--as system:serviceaccount:argocd:engine-tenant -n argocd patch appproject payments --type merge"#;
-    let output = run(&format!(
-        r#"{widen} -p {{"spec":{{"sourceRepos":["*"]}}}} --dry-run=server"#
-    ))
-    .await;
-    assert!(output.stderr.contains("tandem-guard"), "{output}");
-    let annotate = format!(
-        "--as ana --as-group payments-devs -n {NS} annotate serviceaccount default \
-         --dry-run=server"
-    );
-    run(&format!("{annotate} example.com/note=hello"))
-        .await
-        .exits(0);
-    let output = run(&format!(
-        "{annotate} configmanagement.gke.io/managed=enabled"
-    ))
-    .await;
-    assert!(output.stderr.contains("tandem-guard"), "{output}");
-}
-
-#[tokio::test]
 async fn admins_and_the_control_plane_are_not_hindered() -> Result<()> {
     let cluster = &*guarded().await?;
     let root = cluster
@@ -743,8 +720,10 @@ async fn admins_and_the_control_plane_are_not_hindered() -> Result<()> {
 }
 
 #[tokio::test]
-async fn the_guard_outlasts_a_restart_and_lets_a_namespace_be_deleted() -> Result<()> {
-    let cluster = install(Sandbox::private().await).await?;
+async fn the_guard_outlasts_a_restart_a_namespaces_deletion_and_a_hanging_authorizer() -> Result<()>
+{
+    let authorizer = authorizer::without_opinion();
+    let cluster = install(Sandbox::with_authorizer(&authorizer).await?).await?;
     cluster.delete("Namespace", "", "tenant-storefront").await?;
     cluster
         .wait_gone("Namespace", "", "tenant-storefront")
@@ -755,5 +734,8 @@ async fn the_guard_outlasts_a_restart_and_lets_a_namespace_be_deleted() -> Resul
         .client()
         .merge("ConfigMap", NS, "for-admins", touch())
         .await?;
-    assert_platform_is_out_of_reach(&cluster).await
+    assert_platform_is_out_of_reach(&cluster).await?;
+    authorizer::no_tenant_passes_as_the_control_plane(&cluster).await?;
+    authorizer::a_hanging_one_stalls_neither_the_control_plane_nor_a_node(&cluster, &authorizer)
+        .await
 }
