@@ -62,7 +62,8 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
           resources:
-            requests: {cpu: 100m, memory: 256Mi}
+            # The storage is for the Git mirrors and the renderers' files.
+            requests: {cpu: 100m, memory: 256Mi, ephemeral-storage: 4Gi}
             limits: {memory: 2Gi}
           securityContext:
             allowPrivilegeEscalation: false
