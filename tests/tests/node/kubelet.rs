@@ -161,7 +161,6 @@ impl Node {
             "enforceNodeAllocatable": [],
             "failSwapOn": false,
             "makeIPTablesUtilChains": false,
-            "localStorageCapacityIsolation": false,
             "evictionHard": {"memory.available": "0%"},
             "imageGCHighThresholdPercent": 100,
             "resolvConf": "",
