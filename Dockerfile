@@ -1,4 +1,5 @@
 # The same image as `cargo pack image` writes; see docs/guides/install.md.
+# It builds for linux/amd64 and linux/arm64; the packer picks Helm and Kustomize to match.
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .

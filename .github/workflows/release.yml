@@ -9,8 +9,13 @@ permissions:
 
 jobs:
   build:
-    # The binaries need a C library at least as new as this runner's.
-    runs-on: ubuntu-22.04
+    strategy:
+      matrix:
+        include:
+          # The binaries need a C library at least as new as the runner's.
+          - {architecture: amd64, runner: ubuntu-22.04, image: tandem-image.tar.gz}
+          - {architecture: arm64, runner: ubuntu-22.04-arm, image: tandem-image-arm64.tar.gz}
+    runs-on: ${{ matrix.runner }}
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
@@ -18,6 +23,9 @@ jobs:
           persist-credentials: false
       - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
       - run: cargo test --workspace --locked
+        if: matrix.architecture == 'amd64'
+      - run: .ci/without-cluster
+        if: matrix.architecture == 'arm64'
       - run: cargo build --workspace --release --locked --bin engine-root --bin engine-tenant
       - name: Check that the tag is the version
         run: test "$(target/release/engine-root --version)" = "engine-root ${GITHUB_REF_NAME#v}"
@@ -26,8 +34,22 @@ jobs:
           cargo pack archive
           cargo pack image "localhost/tandem:${GITHUB_REF_NAME#v}"
           cd target/dist
-          gzip --no-name tandem-image.tar
-          sha256sum tandem-image.tar.gz > tandem-image.tar.gz.sha256
+          gzip --no-name < tandem-image.tar > "$IMAGE"
+          rm tandem-image.tar
+          sha256sum "$IMAGE" > "$IMAGE.sha256"
+        env:
+          IMAGE: ${{ matrix.image }}
+      - name: Try the image
+        run: |
+          docker load --input "target/dist/$IMAGE"
+          for command in 'engine-root --version' 'engine-tenant --version' 'helm version'; do
+            # shellcheck disable=SC2086
+            docker run --rm --network none "localhost/tandem:${GITHUB_REF_NAME#v}" $command
+          done
+          docker run --rm --network none --volume "$PWD/tenant-repos:/repos:ro" \
+            "localhost/tandem:${GITHUB_REF_NAME#v}" engine-root render /repos/storefront/web/base
+        env:
+          IMAGE: ${{ matrix.image }}
       - name: Try the archive
         working-directory: ${{ runner.temp }}
         run: |
@@ -37,7 +59,7 @@ jobs:
           ./engine-tenant --version
       - uses: actions/upload-artifact@v4
         with:
-          name: dist
+          name: dist-${{ matrix.architecture }}
           path: target/dist/
           if-no-files-found: error
 
@@ -50,7 +72,8 @@ jobs:
     steps:
       - uses: actions/download-artifact@v4
         with:
-          name: dist
+          pattern: dist-*
+          merge-multiple: true
       - run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --verify-tag --draft --generate-notes ./*
         env:
           GH_TOKEN: ${{ github.token }}

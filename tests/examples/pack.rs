@@ -10,7 +10,7 @@ use tandem_tests::pack::{CERTIFICATES, Image, archive, image_files};
 #[derive(Parser)]
 #[command(bin_name = "cargo pack")]
 struct Cli {
-    /// The folder that holds engine-root and engine-tenant
+    /// The folder that holds engine-root and engine-tenant, built for x86-64 or arm64
     #[arg(
         long,
         global = true,

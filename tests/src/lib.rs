@@ -1,5 +1,6 @@
 //! The harness for the end-to-end tests and the demo. `docs/design/testing.md` is the guide.
 
+mod architecture;
 pub mod git;
 pub mod manual;
 pub mod pack;
@@ -10,4 +11,5 @@ pub mod tenant;
 
 mod tools;
 
+pub use architecture::Architecture;
 pub use tools::tool;

@@ -7,8 +7,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use tar::{EntryType, Header};
+
+use crate::Architecture;
 
 enum Content {
     Folder,
@@ -57,6 +59,37 @@ impl Files {
     /// Adds a folder that anyone may write in.
     pub fn shared_folder(&mut self, path: impl AsRef<Path>) {
         self.add(path.as_ref(), 0o1777, Content::Folder);
+    }
+
+    /// The same files, in a folder.
+    #[must_use]
+    pub fn below(self, folder: &Path) -> Self {
+        let mut moved = Self::default();
+        for (path, (mode, content)) in self.0 {
+            moved.add(&folder.join(path), mode, content);
+        }
+        moved
+    }
+
+    /// The architecture of the programs, if there are any. It is an error if they differ.
+    pub fn architecture(&self) -> Result<Option<Architecture>> {
+        let mut examples = BTreeMap::new();
+        for (path, (_, content)) in &self.0 {
+            if let Content::File(bytes) = content
+                && let Some(architecture) = Architecture::of_program(bytes)
+            {
+                examples.insert(architecture, path.display());
+            }
+        }
+        match Vec::from_iter(examples).as_slice() {
+            [] => Ok(None),
+            [(architecture, _)] => Ok(Some(*architecture)),
+            [(first, one), (second, other), ..] => bail!(
+                "{one} is for {} and {other} is for {}; give programs for one architecture",
+                first.machine(),
+                second.machine()
+            ),
+        }
     }
 
     fn add(&mut self, path: &Path, mode: u32, content: Content) {

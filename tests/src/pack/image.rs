@@ -1,16 +1,17 @@
 //! A one-layer container image, as a tar file that is both an OCI layout and what `docker load`
 //! reads.
 
-use std::{env::consts::ARCH, io::Write, path::Path};
+use std::{io::Write, path::Path};
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::{Files, create, sha256};
+use crate::Architecture;
 
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 
-/// An image that runs as the user 65532.
+/// An image that runs as the user 65532. Its architecture is that of its programs.
 pub struct Image<'a> {
     /// Its references, each with a registry and a tag.
     pub names: &'a [&'a str],
@@ -28,6 +29,8 @@ impl Image<'_> {
             .iter()
             .map(|name| tag(name))
             .collect::<Result<Vec<_>>>()?;
+        let architecture = self.files.architecture()?;
+        let architecture = architecture.map_or_else(Architecture::host, Ok)?;
         let mut layout = Files::default();
         let layer = blob(
             &mut layout,
@@ -36,11 +39,7 @@ impl Image<'_> {
         );
         let config = json!({
             "os": "linux",
-            "architecture": match ARCH {
-                "x86_64" => "amd64",
-                "aarch64" => "arm64",
-                other => other,
-            },
+            "architecture": architecture.in_images(),
             "config": {
                 "User": "65532:65532",
                 "Env": ["PATH=/usr/local/bin", "HOME=/tmp"],

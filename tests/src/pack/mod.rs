@@ -3,17 +3,16 @@
 
 mod files;
 mod image;
+mod libraries;
 mod notices;
 
 use std::{
-    env::consts::{ARCH, OS},
     fs::{self, File},
     io::{self, Write},
     path::{Path, PathBuf},
-    process::Command,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 pub use files::Files;
 use flate2::{Compression, write::GzEncoder};
 pub use image::Image;
@@ -21,8 +20,9 @@ use sha2::{Digest, Sha256};
 
 use self::notices::Notices;
 use crate::{
+    Architecture,
     platform::checkout,
-    tools::{licences, try_tool},
+    tools::{licences, tool_for},
 };
 
 /// The binaries' names.
@@ -36,22 +36,21 @@ const RENDERERS: [&str; 2] = ["helm", "kustomize"];
 const SYSTEM_PACKAGES: [&str; 5] = ["libc6", "libgcc-s1", "zlib1g", "tzdata", "ca-certificates"];
 const NOTICES: &str = "THIRD-PARTY-NOTICES";
 
-/// The files of Tandem's image. The C library, the time zones and `certificates` are this
-/// machine's.
+/// The files of Tandem's image, for the architecture that the engines in `binaries` are built for.
+/// The C library, the time zones and `certificates` are this machine's.
 pub fn image_files(binaries: &Path, certificates: &Path) -> Result<Files> {
-    let mut files = Files::default();
-    let programs = ENGINES
-        .map(|name| Ok(binaries.join(name)))
-        .into_iter()
-        .chain(RENDERERS.map(try_tool));
+    let folder = Path::new("/usr/local/bin");
+    let (mut files, architecture) = engines(binaries, folder)?;
+    let mut programs = ENGINES.map(|name| binaries.join(name)).to_vec();
+    for name in RENDERERS {
+        let program = tool_for(name, architecture)?;
+        files.program(folder.join(name), &program)?;
+        programs.push(program);
+    }
+    files.architecture()?;
     for program in programs {
-        let program = program?;
-        files.program(
-            Path::new("/usr/local/bin").join(program.file_name().unwrap_or_default()),
-            &program,
-        )?;
-        for library in libraries(&program)? {
-            files.program(&library, &library)?;
+        for (path, library) in libraries::of(&program, architecture)? {
+            files.program(path, &library)?;
         }
     }
     files.copy(CERTIFICATES, certificates)?;
@@ -59,7 +58,7 @@ pub fn image_files(binaries: &Path, certificates: &Path) -> Result<Files> {
     files.copy("/usr/share/doc/tandem/LICENSE", &checkout().join("LICENSE"))?;
     files.text(
         format!("/usr/share/doc/tandem/{NOTICES}"),
-        image_notices()?.to_string(),
+        image_notices(architecture)?.to_string(),
     );
     files.text("/etc/passwd", "tandem:x:65532:65532::/tmp:/sbin/nologin\n");
     files.text("/etc/group", "tandem:x:65532:\n");
@@ -68,8 +67,23 @@ pub fn image_files(binaries: &Path, certificates: &Path) -> Result<Files> {
     Ok(files)
 }
 
-fn image_notices() -> Result<Notices> {
-    let mut notices = Notices::of_engines()?;
+/// The engines in `binaries`, placed in `folder`, and their architecture.
+fn engines(binaries: &Path, folder: &Path) -> Result<(Files, Architecture)> {
+    let mut files = Files::default();
+    for engine in ENGINES {
+        files.program(folder.join(engine), &binaries.join(engine))?;
+    }
+    let architecture = files.architecture()?.with_context(|| {
+        format!(
+            "{} has no engines for x86-64 or arm64 Linux",
+            binaries.display()
+        )
+    })?;
+    Ok((files, architecture))
+}
+
+fn image_notices(architecture: Architecture) -> Result<Notices> {
+    let mut notices = Notices::of_engines(architecture)?;
     for renderer in RENDERERS {
         licences(renderer)?
             .iter()
@@ -88,40 +102,18 @@ fn image_notices() -> Result<Notices> {
     Ok(notices)
 }
 
-/// The shared libraries that a program loads, and its loader. A static program has none.
-fn libraries(program: &Path) -> Result<Vec<PathBuf>> {
-    let ldd = Command::new("ldd")
-        .arg(program)
-        .env_remove("LD_LIBRARY_PATH")
-        .output()
-        .context("cannot run ldd")?;
-    let listing = String::from_utf8_lossy(&ldd.stdout);
-    ensure!(
-        !listing.contains("not found"),
-        "{} needs a library that is not here:\n{listing}",
-        program.display()
-    );
-    Ok(listing
-        .split_whitespace()
-        .filter(|word| word.starts_with('/'))
-        .map(PathBuf::from)
-        .collect())
-}
-
 /// Writes the release archive and its checksum file into `folder`, and returns the archive's path.
 pub fn archive(binaries: &Path, folder: &Path) -> Result<PathBuf> {
-    let stem = format!("tandem-{}-{ARCH}-{OS}", env!("CARGO_PKG_VERSION"));
-    let top = Path::new(&stem);
+    let (mut files, architecture) = engines(binaries, Path::new(""))?;
+    files.copy("LICENSE", &checkout().join("LICENSE"))?;
+    files.text(NOTICES, Notices::of_engines(architecture)?.to_string());
+    files.copy("docs", &checkout().join("docs"))?;
+    let version = env!("CARGO_PKG_VERSION");
+    let stem = format!("tandem-{version}-{}-linux", architecture.machine());
     let name = format!("{stem}.tar.gz");
-    let mut files = Files::default();
-    for engine in ENGINES {
-        files.program(top.join(engine), &binaries.join(engine))?;
-    }
-    files.copy(top.join("LICENSE"), &checkout().join("LICENSE"))?;
-    files.text(top.join(NOTICES), Notices::of_engines()?.to_string());
-    files.copy(top.join("docs"), &checkout().join("docs"))?;
     let path = folder.join(&name);
     files
+        .below(Path::new(&stem))
         .write_tar(GzEncoder::new(create(&path)?, Compression::default()))?
         .finish()?
         .flush()?;

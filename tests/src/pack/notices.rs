@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    env::consts::ARCH,
     fmt::{self, Display},
     fs,
     path::{Path, PathBuf},
@@ -13,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::ENGINES;
-use crate::platform::checkout;
+use crate::{Architecture, platform::checkout};
 
 /// How the names of licence files begin.
 const STEMS: [&str; 5] = ["license", "licence", "copying", "copyright", "notice"];
@@ -29,8 +28,8 @@ pub struct Notices {
 
 impl Notices {
     /// Of every crate that the engines are built from or with, and of the C code that those bundle.
-    pub fn of_engines() -> Result<Self> {
-        let metadata = metadata()?;
+    pub fn of_engines(architecture: Architecture) -> Result<Self> {
+        let metadata = metadata(architecture)?;
         let mut notices = Self::default();
         let used = dependencies(&metadata);
         let is_foreign =
@@ -101,8 +100,9 @@ impl Display for Notices {
     }
 }
 
-fn metadata() -> Result<Value> {
-    let platform = format!("--filter-platform={ARCH}-unknown-linux-gnu");
+fn metadata(architecture: Architecture) -> Result<Value> {
+    let machine = architecture.machine();
+    let platform = format!("--filter-platform={machine}-unknown-linux-gnu");
     let mut cargo = Command::new(env!("CARGO"));
     cargo
         .args(["metadata", "--locked", "--format-version=1", &platform])

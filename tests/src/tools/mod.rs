@@ -1,5 +1,6 @@
 //! The real programs that tests run, fetched on first use and cached for the user.
 
+mod arm64;
 mod pins;
 
 use std::{
@@ -21,6 +22,8 @@ use tandem_service::{
     run::cache_dir,
 };
 
+use crate::Architecture;
+
 const OWN_BINARIES: &str = "TANDEM_BIN_DIR";
 /// Where a conda package has its licence files.
 const LICENCES: &str = "info/licenses";
@@ -35,15 +38,24 @@ pub(crate) fn try_tool(name: &str) -> Result<PathBuf> {
     if let Some(own) = own(name)? {
         return Ok(own);
     }
-    pinned(name).map(|(folder, path)| folder.join(path))
+    tool_for(name, Architecture::host()?)
 }
 
-/// The folder of a pinned program's licence files. One from `TANDEM_BIN_DIR` has none.
+/// As [`try_tool`], for a machine that need not be this one.
+pub(crate) fn tool_for(name: &str, architecture: Architecture) -> Result<PathBuf> {
+    if let Some(own) = own(name)? {
+        return Ok(own);
+    }
+    pinned(name, architecture).map(|(folder, path)| folder.join(path))
+}
+
+/// The folder of a pinned program's licence files, which only the conda package has in full. One
+/// from `TANDEM_BIN_DIR` has none.
 pub(crate) fn licences(name: &str) -> Result<Option<PathBuf>> {
     Ok(if own(name)?.is_some() {
         None
     } else {
-        Some(pinned(name)?.0.join(LICENCES))
+        Some(pinned(name, Architecture::Amd64)?.0.join(LICENCES))
     })
 }
 
@@ -64,14 +76,44 @@ fn own(name: &str) -> Result<Option<PathBuf>> {
     Ok(None)
 }
 
-/// The folder of a program's bundle, and the program's path in it.
-fn pinned(name: &str) -> Result<(PathBuf, &'static str)> {
-    let mut programs = BUNDLES
+/// A program's bundle, and the program's path in it.
+fn bundle(name: &str, architecture: Architecture) -> Result<(&'static Bundle, &'static str)> {
+    let bundles = match architecture {
+        Architecture::Amd64 => BUNDLES,
+        Architecture::Arm64 => arm64::BUNDLES,
+    };
+    let mut programs = bundles
         .iter()
-        .flat_map(|bundle| bundle.programs.iter().map(move |path| (bundle, path)));
-    let (bundle, path) = programs
+        .flat_map(|bundle| bundle.programs.iter().map(move |path| (bundle, *path)));
+    programs
         .find(|(_, path)| Path::new(path).ends_with(name))
-        .with_context(|| format!("no tool is called {name}"))?;
+        .with_context(|| {
+            format!(
+                "no tool called {name} is pinned for {}; put it in a folder and set \
+                 {OWN_BINARIES} to that folder",
+                architecture.machine()
+            )
+        })
+}
+
+impl Package {
+    fn file(&self) -> &'static str {
+        self.0.rsplit('/').next().unwrap_or(self.0)
+    }
+
+    /// A package that gives no address is conda-forge's.
+    fn url(&self) -> String {
+        if self.0.contains("://") {
+            self.0.into()
+        } else {
+            format!("{CHANNEL}/{}", self.0)
+        }
+    }
+}
+
+/// The folder of a program's bundle, and the program's path in it.
+fn pinned(name: &str, architecture: Architecture) -> Result<(PathBuf, &'static str)> {
+    let (bundle, path) = bundle(name, architecture)?;
     let folder = installed(bundle).with_context(|| {
         format!(
             "cannot fetch {name} (to use your own, \
@@ -83,17 +125,14 @@ fn pinned(name: &str) -> Result<(PathBuf, &'static str)> {
 
 fn installed(bundle: &Bundle) -> Result<PathBuf> {
     let os = env::consts::OS;
-    let arch = env::consts::ARCH;
     ensure!(
-        (os, arch) == ("linux", "x86_64"),
-        "builds are pinned for x86_64 linux only, and this is {arch} {os}"
+        os == "linux",
+        "builds are pinned for linux only, and this is {os}"
     );
     let cache = cache_dir("tools", None)?;
     let sums: String = bundle.packages.iter().map(|Package(_, sum)| *sum).collect();
-    let stem = bundle.packages[0]
-        .0
-        .rsplit_once('-')
-        .map_or("", |(stem, _build)| stem);
+    let file = bundle.packages[0].file();
+    let stem = file.rsplit_once('-').map_or(file, |(stem, _build)| stem);
     let name = format!(
         "{stem}-{}",
         hex::encode(&Sha256::digest(sums + LICENCES)[..6])
@@ -111,8 +150,8 @@ fn installed(bundle: &Bundle) -> Result<PathBuf> {
         }
         fs::create_dir(&unpacked)?;
         for package in bundle.packages {
-            unpack(package.0, &fetch(package)?, &unpacked)
-                .with_context(|| format!("cannot unpack {}", package.0))?;
+            unpack(package.file(), &fetch(package)?, &unpacked)
+                .with_context(|| format!("cannot unpack {}", package.file()))?;
         }
         // A child that another thread forked meanwhile may hold these files open for writing, and
         // Linux runs no such file.
@@ -130,15 +169,16 @@ fn installed(bundle: &Bundle) -> Result<PathBuf> {
     Ok(folder)
 }
 
-fn fetch(&Package(file, sum): &Package) -> Result<Vec<u8>> {
+fn fetch(package: &Package) -> Result<Vec<u8>> {
+    let (file, url, sum) = (package.file(), package.url(), package.1);
     // A thread of its own, because the caller may be inside a runtime.
     let download = thread::spawn(move || {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
         runtime
-            .block_on(download(file))
-            .or_else(|_| runtime.block_on(download(file)))
+            .block_on(download(&url))
+            .or_else(|_| runtime.block_on(download(&url)))
     });
     let Ok(bytes) = download.join() else {
         bail!("the download of {file} panicked")
@@ -152,19 +192,15 @@ fn verified(bytes: Vec<u8>, sum: &str) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-async fn download(file: &str) -> Result<Vec<u8>> {
+async fn download(url: &str) -> Result<Vec<u8>> {
     install_tls_provider();
     let timeout = Duration::from_secs(120);
     let client = reqwest::Client::builder()
         .connect_timeout(timeout)
         .read_timeout(timeout)
         .build()?;
-    print_note(format_args!("fetching {file} from conda-forge"));
-    let mut answer = client
-        .get(format!("{CHANNEL}/{file}"))
-        .send()
-        .await?
-        .error_for_status()?;
+    print_note(format_args!("fetching {url}"));
+    let mut answer = client.get(url).send().await?.error_for_status()?;
     let total = answer
         .content_length()
         .map(|total| format!(" of {} MB", total / 1_000_000))
@@ -180,7 +216,8 @@ async fn download(file: &str) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// A conda package is one tar file in bzip2 or, in the newer kind, two in zstd inside a zip.
+/// A conda package is one tar file in bzip2 or, in the newer kind, two in zstd inside a zip. A
+/// project's own release is one tar file in gzip.
 fn unpack(file: &str, bytes: &[u8], folder: &Path) -> Result<()> {
     print_note(format_args!("unpacking {file}"));
     let extract = |tar: &mut dyn Read| tar::Archive::new(tar).unpack(folder);
@@ -192,6 +229,7 @@ fn unpack(file: &str, bytes: &[u8], folder: &Path) -> Result<()> {
                 extract(&mut StreamingDecoder::new(compressed)?)?;
             }
         }
+        None if file.ends_with(".gz") => extract(&mut flate2::read::GzDecoder::new(bytes))?,
         None => extract(&mut bzip2::read::MultiBzDecoder::new(bytes))?,
     }
     Ok(())
@@ -200,6 +238,27 @@ fn unpack(file: &str, bytes: &[u8], folder: &Path) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_projects_own_release_is_fetched_from_its_address_and_unpacked() -> Result<()> {
+        use crate::sandbox::{Mock, Reply, scratch};
+
+        let mut files = crate::pack::Files::default();
+        files.text("linux-arm64/helm", "program");
+        let gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        let archive = files.write_tar(gzip)?.finish()?;
+        let sum = hex::encode(Sha256::digest(&archive));
+        let server = Mock::start();
+        server.answer(move |_| Reply::status(200).body(archive.clone()));
+        let package = Package(server.url("/v1/helm.tar.gz").leak(), sum.leak());
+        let folder = scratch("tool");
+        unpack(package.file(), &fetch(&package)?, folder.path())?;
+        assert_eq!(
+            fs::read(folder.path().join("linux-arm64/helm"))?,
+            b"program"
+        );
+        Ok(())
+    }
 
     #[test]
     fn a_download_with_another_checksum_is_refused() {

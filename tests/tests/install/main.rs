@@ -195,6 +195,32 @@ async fn an_image_is_repeatable_runs_as_no_root_and_needs_a_full_name() -> Resul
     Ok(())
 }
 
+#[test]
+fn an_image_has_the_architecture_of_its_programs_and_only_one() -> Result<()> {
+    let folder = scratch("image");
+    let path = folder.path().join("image.tar");
+    let write = |machines: &[u8]| {
+        let mut files = tandem_tests::pack::Files::default();
+        for &machine in machines {
+            let header = [&b"\x7fELF\x02\x01"[..], &[0; 12], &[machine, 0]].concat();
+            files.text(format!("/bin/{machine}"), header);
+        }
+        let image = tandem_tests::pack::Image {
+            names: &["localhost/tandem:1"],
+            command: &[],
+            files,
+        };
+        image.write(&path)?;
+        anyhow::Ok(String::from_utf8_lossy(&fs::read(&path)?).into_owned())
+    };
+    let [x86_64, aarch64] = [62, 183];
+    assert!(write(&[x86_64])?.contains(r#""architecture":"amd64""#));
+    assert!(write(&[aarch64])?.contains(r#""architecture":"arm64""#));
+    let error = write(&[x86_64, aarch64]).unwrap_err().to_string();
+    assert!(error.contains("for one architecture"), "{error}");
+    Ok(())
+}
+
 #[tokio::test]
 async fn a_missing_helm_or_kustomize_is_named_with_how_to_get_it() -> Result<()> {
     let _guard = TARGET_LOCK.lock().await;
