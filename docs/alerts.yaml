@@ -1,5 +1,4 @@
-# Prometheus alert rules for the root engine. For the Prometheus Operator, put `groups` under a PrometheusRule's `spec`.
-# Scrape each Pod's port `metrics`, 9090.
+# Prometheus alert rules for both engines. guides/monitoring.md says how to load them.
 groups:
 - name: tandem-root
   rules:
@@ -44,3 +43,79 @@ groups:
     annotations:
       summary: No root engine is leading, so nothing is enforced.
       description: Check the Pods of the Deployment engine-root, and that Prometheus scrapes their port `metrics`.
+- name: tandem-tenant
+  rules:
+  - alert: TandemAppDegraded
+    expr: max by (namespace, name, project) (tandem_app_info{health_status="Degraded"})
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: Application {{ $labels.name }} of project {{ $labels.project }} is degraded.
+      description: '`engine-tenant app get {{ $labels.name }}` names the unhealthy objects.'
+  - alert: TandemAppSyncFailed
+    expr: >-
+      max by (namespace, name, project) (tandem_app_info and on (namespace, name)
+      tandem_app_condition{type="SyncError"})
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: Application {{ $labels.name }} of project {{ $labels.project }} cannot sync.
+      description: '`engine-tenant app get {{ $labels.name }}` shows the cause.'
+  - alert: TandemAppError
+    expr: >-
+      max by (namespace, name, project) (tandem_app_info and on (namespace, name)
+      tandem_app_condition{type=~"InvalidSpecError|ComparisonError|DeletionError"})
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: Application {{ $labels.name }} of project {{ $labels.project }} is invalid, unreadable or stuck in deletion.
+      description: '`engine-tenant app get {{ $labels.name }}` shows the cause.'
+  - alert: TandemAppFight
+    expr: >-
+      max by (namespace, name, project) (tandem_app_info and on (namespace, name)
+      tandem_app_condition{type="FightWarning"})
+    for: 1m
+    labels: {severity: warning}
+    annotations:
+      summary: Another writer keeps changing an object of Application {{ $labels.name }} of project {{ $labels.project }}.
+      description: '`engine-tenant app get {{ $labels.name }}` names the object.'
+  - alert: TandemAppSharedResource
+    expr: >-
+      max by (namespace, name, project) (tandem_app_info and on (namespace, name)
+      tandem_app_condition{type="SharedResourceWarning"})
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: Application {{ $labels.name }} of project {{ $labels.project }} declares an object that has another owner.
+      description: Declare the object in one place only.
+  - alert: TandemAppSyncHeld
+    expr: >-
+      max by (namespace, name, project) (tandem_app_info and on (namespace, name)
+      tandem_app_condition{type="SyncHeldWarning"})
+    for: 1h
+    labels: {severity: info}
+    annotations:
+      summary: Application {{ $labels.name }} of project {{ $labels.project }} has changes that are held back.
+      description: Deletions wait for approval, or a sync window or a rollback blocks the sync.
+  - alert: TandemApplicationSetStuck
+    expr: max by (namespace, name, type) (tandem_appset_condition) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: ApplicationSet {{ $labels.name }} has the condition {{ $labels.type }}.
+      description: The condition's message, in the set's status, gives the cause.
+  - alert: TandemTenantNotLeading
+    expr: absent(tandem_leader == 1 and on (instance) tandem_build_info{engine="engine-tenant"})
+    for: 2m
+    labels: {severity: critical}
+    annotations:
+      summary: No tenant engine is leading.
+      description: Check the Pods of the Deployment engine-tenant, and that Prometheus scrapes their port `metrics`.
+- name: tandem
+  rules:
+  - alert: TandemNotificationsLost
+    expr: sum by (instance) (increase(tandem_notifications_total{result=~"failed|dropped"}[10m])) > 0
+    labels: {severity: warning}
+    annotations:
+      summary: The engine at {{ $labels.instance }} could not deliver a notification.
+      description: The engine's log gives the cause.

@@ -183,6 +183,8 @@ async fn metrics_have_a_port_of_their_own_that_is_scraped_and_not_published(
         let declared =
             json!({"name": "metrics", "containerPort": port.parse::<u16>()?, "protocol": "TCP"});
         assert!(pod.list("/spec/containers/0/ports").contains(&declared));
+        let storage = pod.text("/spec/containers/0/resources/requests/ephemeral-storage");
+        assert!(storage.ends_with("Gi"), "{name} requests {storage:?}");
     }
     let service = cluster
         .get("Service", TENANT_NAMESPACE, "engine-tenant")
@@ -479,6 +481,7 @@ async fn a_team_approves_its_own_deletions_and_its_data_outlives_its_app_and_its
     cluster
         .wait_gone("Application", TENANT_NAMESPACE, "ledger-db")
         .await?;
+    super::monitoring::the_engines_export_what_the_queries_use(cluster, &platform.engines).await?;
     member("app retained ledger-db --resource :PersistentVolumeClaim:hook --delete --yes")
         .succeeds()
         .await;
