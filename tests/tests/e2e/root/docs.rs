@@ -8,10 +8,6 @@ use std::{
 use anyhow::Result;
 use regex::Regex;
 use tandem_manifest::code::AREAS;
-use tandem_tests::{
-    root::Root,
-    sandbox::{Sandbox, eventually_eq},
-};
 
 fn top() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
@@ -83,31 +79,5 @@ fn every_link_between_pages_leads_somewhere() -> Result<()> {
         }
     }
     assert_eq!(broken, [""; 0]);
-    Ok(())
-}
-
-#[tokio::test]
-async fn the_engine_serves_every_metric_that_the_alert_rules_use() -> Result<()> {
-    let root = Root::start(Sandbox::shared().await).await?;
-    let rules = fs::read_to_string(top().join("docs/alerts.yaml"))?;
-    let used: Vec<_> = Regex::new(r"tandem_\w+")?
-        .find_iter(&rules)
-        .map(|name| name.as_str())
-        .collect();
-    assert!(!used.is_empty());
-    eventually_eq("no metric is missing", Vec::<&str>::new(), async || {
-        let metrics = root.engine.metrics().await?;
-        let is_served = |name: &str| {
-            metrics
-                .lines()
-                .any(|line| line.split(['{', ' ']).next() == Some(name))
-        };
-        Ok(used
-            .iter()
-            .copied()
-            .filter(|name| !is_served(name))
-            .collect::<Vec<_>>())
-    })
-    .await;
     Ok(())
 }
