@@ -1,4 +1,4 @@
-codes! { "Fetching from Git";
+codes! { "Fetching from Git and from registries";
     /// The repository could not be fetched. The engine keeps enforcing the last good commit, and
     /// retries. If the error persists, check the Git server and the network.
     FETCH_FAILED = 2001;
@@ -36,4 +36,10 @@ codes! { "Fetching from Git";
     /// The commit does not contain a requested file, or contains a file name that Git itself
     /// forbids. Fix the path, or rename the file.
     BAD_TREE = 2012;
+    /// An OCI image has no files, has a layer that is not a tar archive, or has a path that leads
+    /// out of it. The engine deletes nothing. Build and push the image again.
+    BAD_IMAGE = 2013;
+    /// Signed images are required, and this image's digest has no valid cosign signature from an
+    /// allowed key. The engine applies nothing from it. Sign the image, or allow the key.
+    UNSIGNED_IMAGE = 2014;
 }

@@ -1,12 +1,12 @@
 //! Access tokens from Google's metadata server, which knows the node's or the pod's service
 //! account.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, env, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use reqwest::{Client, Response, redirect};
 use serde::Deserialize;
-use tandem_manifest::code;
+use tandem_manifest::{Problem, code};
 use tokio::time::Instant;
 use url::Url;
 
@@ -16,6 +16,20 @@ const SCOPES: &str =
     "https://www.googleapis.com/auth/cloud-platform,https://www.googleapis.com/auth/userinfo.email";
 /// The metadata server returns the same token until about five minutes before it expires.
 const RENEW_BEFORE: Duration = Duration::from_secs(225);
+
+/// The host and port of the metadata server, which `GCE_METADATA_HOST` overrides.
+pub(crate) fn metadata_host() -> String {
+    let host = env::var("GCE_METADATA_HOST").ok();
+    host.filter(|host| !host.is_empty())
+        .unwrap_or_else(|| "169.254.169.254".into())
+}
+
+/// Artifact Registry and Container Registry, over HTTPS.
+pub(crate) fn is_registry_host(url: &Url) -> bool {
+    let host = url.domain().unwrap_or_default();
+    let is_googles = host == "gcr.io" || host.ends_with(".gcr.io") || host.ends_with(".pkg.dev");
+    is_googles && url.scheme() == "https" && url.port().is_none()
+}
 
 /// Cloud Source Repositories, Secure Source Manager and Git-on-Borg, over HTTPS.
 pub(super) fn is_git_host(url: &Url) -> bool {
@@ -45,6 +59,16 @@ impl Tokens {
         account: Option<&str>,
         settings: &Settings,
     ) -> Result<Token, FetchError> {
+        self.get_from(&settings.metadata_host, settings.idle_timeout, account)
+            .await
+    }
+
+    async fn get_from(
+        &self,
+        host: &str,
+        timeout: Duration,
+        account: Option<&str>,
+    ) -> Result<Token, FetchError> {
         let slot = self
             .0
             .lock()
@@ -57,8 +81,7 @@ impl Tokens {
         {
             return Ok(token.clone());
         }
-        let token = request(settings).await.map_err(|error| {
-            let host = &settings.metadata_host;
+        let token = request(host, timeout).await.map_err(|error| {
             let cause = root_cause(error);
             let remedy =
                 "check that the engine runs on Google Cloud and that Workload Identity is set up";
@@ -88,7 +111,41 @@ impl Tokens {
     }
 }
 
-async fn request(settings: &Settings) -> reqwest::Result<Token> {
+/// The tokens for registries and chart repositories.
+pub(crate) struct RegistryTokens {
+    tokens: Tokens,
+    metadata_host: String,
+}
+
+impl RegistryTokens {
+    /// The user name with which Google's registries take an access token as the password.
+    pub const USER: &str = "oauth2accesstoken";
+    const TIMEOUT: Duration = Duration::from_secs(30);
+
+    pub fn new(metadata_host: String) -> Self {
+        Self {
+            tokens: Tokens::default(),
+            metadata_host,
+        }
+    }
+
+    pub async fn get(&self, account: Option<&str>) -> Result<String, Problem> {
+        let token = self
+            .tokens
+            .get_from(&self.metadata_host, Self::TIMEOUT, account)
+            .await;
+        token
+            .map(|token| token.value)
+            .map_err(|error| Problem::new(error.code, error.message))
+    }
+
+    /// Discards a token that a server has rejected.
+    pub fn forget(&self, account: Option<&str>) {
+        self.tokens.forget(account);
+    }
+}
+
+async fn request(host: &str, timeout: Duration) -> reqwest::Result<Token> {
     #[derive(Deserialize)]
     struct TokenResponse {
         access_token: String,
@@ -98,16 +155,14 @@ async fn request(settings: &Settings) -> reqwest::Result<Token> {
     let mut builder = Client::builder()
         .no_proxy()
         .redirect(redirect::Policy::none())
-        .timeout(settings.idle_timeout);
+        .timeout(timeout);
     if let Ok(tls) = tls::config(&Tls::default()) {
         builder = builder.tls_backend_preconfigured(tls);
     }
     let client = builder.build()?;
     let get = async |path: &str| {
-        let url = format!(
-            "http://{}/computeMetadata/v1/instance/service-accounts/default/{path}",
-            settings.metadata_host
-        );
+        let url =
+            format!("http://{host}/computeMetadata/v1/instance/service-accounts/default/{path}");
         client
             .get(url)
             .header("Metadata-Flavor", "Google")
@@ -124,4 +179,26 @@ async fn request(settings: &Settings) -> reqwest::Result<Token> {
         value: response.access_token,
         renew_at,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_googles_registries_over_https_count_as_googles() {
+        for (url, expected) in [
+            ("https://gcr.io/v2/token", true),
+            ("https://eu.gcr.io/v2/", true),
+            ("https://europe-west1-docker.pkg.dev:443/v2/", true),
+            ("http://gcr.io/v2/", false),
+            ("https://gcr.io:5000/v2/", false),
+            ("https://notgcr.io/v2/", false),
+            ("https://gcr.io.example.com/v2/", false),
+            ("https://gcr.io@example.com/v2/", false),
+            ("https://example.com/us-docker.pkg.dev", false),
+        ] {
+            assert_eq!(is_registry_host(&url.parse().unwrap()), expected, "{url}");
+        }
+    }
 }

@@ -102,8 +102,8 @@ impl Caller {
 /// Decides what a source may fetch besides its own tree. It is consulted on every render, before
 /// any cache.
 pub trait Remotes: Send + Sync {
-    /// Allows a chart repository (`https://…`, `oci://…`) or a file's URL, and gives the
-    /// credentials for it.
+    /// Allows a chart repository (`https://…`, `oci://…`), an image's repository (`HOST/NAME`) or a
+    /// file's URL, and gives the credentials for it.
     fn access(&self, url: &str) -> Result<Access, Problem>;
 
     /// Allows and fetches a Git repository that a kustomization names. The empty revision is the
@@ -130,13 +130,15 @@ pub trait Remotes: Send + Sync {
     }
 }
 
-/// How to reach a chart repository or a file.
+/// How to reach a chart repository, a registry or a file.
 #[derive(Clone, Default, PartialEq, Eq, serde::Serialize)]
 pub struct Access {
     /// For basic authentication, or a registry's login.
     pub username: String,
     /// The user's password or token.
     pub password: String,
+    /// Log in with a token from Google's metadata server, in place of the user and password.
+    pub google: Option<GoogleLogin>,
     /// More certificate authorities to trust, as PEM.
     pub ca: String,
     /// A client certificate and its key, as PEM.
@@ -152,9 +154,21 @@ pub struct Access {
     pub is_shared: bool,
 }
 
+/// A login with the Google service account that the engine runs as.
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
+pub struct GoogleLogin {
+    /// The email that the account must have, or `None` for any.
+    pub account: Option<String>,
+    /// Whether the token may be sent to a host that is not one of Google's registries.
+    pub any_host: bool,
+}
+
 impl Access {
     pub(super) fn has_login(&self) -> bool {
-        !self.username.is_empty() || !self.password.is_empty() || !self.identity.is_empty()
+        !self.username.is_empty()
+            || !self.password.is_empty()
+            || !self.identity.is_empty()
+            || self.google.is_some()
     }
 
     /// Removes the login, and fills in any unset connection settings from the repository whose

@@ -12,9 +12,9 @@ use url::{Position, Url};
 use super::{
     AllowedUrl, Archive, Credentials, Downloads, MAX_CHART_BYTES, MAX_INDEX_BYTES,
     has_no_hidden_slash,
-    http::{display_url, download_failed},
+    http::{check_google_host, display_url, download_failed},
     index,
-    oci::{self, Registry},
+    oci::{self, Registry, Session},
     version::{best, is_exact},
 };
 use crate::{
@@ -403,12 +403,14 @@ impl AllowedUrl<'_> {
         self.cached((name, digest), Duration::MAX, fetch).await
     }
 
-    fn registry(&self, name: &str) -> Result<Registry<'_>, Problem> {
+    pub(super) fn registry(&self, name: &str) -> Result<Registry<'_>, Problem> {
+        let base = self.base(name)?;
+        check_google_host(&self.access, &base)?;
         Ok(Registry {
             http: self.http(&self.access)?,
             access: &self.access,
-            base: self.base(name)?,
-            token: None,
+            base,
+            session: Session::Anonymous,
         })
     }
 

@@ -4,7 +4,7 @@
 use std::{error::Error, net::IpAddr, sync::Arc, time::Duration};
 
 use reqwest::{
-    Client, Proxy, Response, StatusCode,
+    Client, Proxy, RequestBuilder, Response, StatusCode,
     dns::{Addrs, Name, Resolve, Resolving},
     header::{ACCEPT, LOCATION},
     redirect::Policy,
@@ -13,7 +13,11 @@ use tandem_manifest::{Problem, code};
 use url::{Host, Url};
 
 use crate::{
-    git::{Identity, Tls, tls},
+    git::{
+        Identity, Tls,
+        google::{RegistryTokens, is_registry_host},
+        tls,
+    },
     render::Access,
     retry_after::RetryAfter,
 };
@@ -32,6 +36,7 @@ pub(super) enum Login<'a> {
 pub(super) struct Http {
     client: Client,
     retry_after: Arc<RetryAfter>,
+    google: Arc<RegistryTokens>,
 }
 
 impl Http {
@@ -39,6 +44,7 @@ impl Http {
         access: &Access,
         timeout: Duration,
         retry_after: Arc<RetryAfter>,
+        google: Arc<RegistryTokens>,
     ) -> Result<Self, Problem> {
         let unusable = |cause| Problem::new(code::DOWNLOAD_FAILED, cause);
         let non_empty = |text: &String| (!text.is_empty()).then(|| text.clone());
@@ -69,6 +75,7 @@ impl Http {
                 .build()
                 .map_err(|error| unusable(error_chain(error)))?,
             retry_after,
+            google,
         })
     }
 
@@ -92,20 +99,23 @@ impl Http {
                 ));
             }
             let request = self.client.get(url.clone()).header(ACCEPT, accept);
-            let request = match login {
-                _ if url.origin() != first.origin() => request,
-                Login::Basic(access)
-                    if !access.username.is_empty() || !access.password.is_empty() =>
-                {
-                    request.basic_auth(&access.username, Some(&access.password))
-                }
-                Login::Bearer(token) => request.bearer_auth(token),
-                _ => request,
+            let login = if url.origin() == first.origin() {
+                login
+            } else {
+                Login::None
             };
-            let response = request
+            let response = self
+                .with_login(request, &url, login)
+                .await?
                 .send()
                 .await
                 .map_err(|error| download_failed(&url, &error_chain(error)))?;
+            if response.status() == StatusCode::UNAUTHORIZED
+                && let Login::Basic(access) = login
+                && let Some(google) = &access.google
+            {
+                self.google.forget(google.account.as_deref());
+            }
             self.retry_after
                 .record(&response)
                 .map_err(|error| download_failed(first, &error.to_string()))?;
@@ -119,6 +129,43 @@ impl Http {
             }
         }
         Err(download_failed(first, "it redirects without end"))
+    }
+
+    async fn with_login(
+        &self,
+        request: RequestBuilder,
+        url: &Url,
+        login: Login<'_>,
+    ) -> Result<RequestBuilder, Problem> {
+        let access = match login {
+            Login::None => return Ok(request),
+            Login::Bearer(token) => return Ok(request.bearer_auth(token)),
+            Login::Basic(access) => access,
+        };
+        if let Some(google) = &access.google {
+            check_google_host(access, url)?;
+            let token = self.google.get(google.account.as_deref()).await?;
+            return Ok(request.basic_auth(RegistryTokens::USER, Some(token)));
+        }
+        if access.username.is_empty() && access.password.is_empty() {
+            return Ok(request);
+        }
+        Ok(request.basic_auth(&access.username, Some(&access.password)))
+    }
+}
+
+/// Fails if the login is a Google token that may not be sent to `url`.
+pub(super) fn check_google_host(access: &Access, url: &Url) -> Result<(), Problem> {
+    match &access.google {
+        Some(google) if !google.any_host && !is_registry_host(url) => Err(Problem::new(
+            code::BAD_GIT_SETTINGS,
+            format!(
+                "{} is not fetched: a Google token gives access to the whole cloud account, so it \
+                 is only sent to Google's own registries, over HTTPS; use a login from this host",
+                display_url(url)
+            ),
+        )),
+        _ => Ok(()),
     }
 }
 

@@ -1,26 +1,36 @@
-//! Whatever a source needs from outside its tree: charts, files and other Git repositories.
+//! Whatever a source needs from outside its tree: charts, images, files and other Git repositories.
 //!
 //! The caller's [`Remotes`](super::Remotes) is consulted before the cache, and a download is cached
 //! under the scope and the credentials that fetched it.
 
 mod archive;
 mod charts;
+mod cosign;
 mod http;
+mod image;
 mod index;
+mod manifest;
 mod oci;
 mod version;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, path::PathBuf, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tandem_manifest::{Digest, Problem, yaml::MAX_FILE_BYTES};
 use url::Url;
 
-pub use self::charts::{ChartName, Release};
-use self::http::{Http, Login, body, display_url, download_failed};
 pub(super) use self::{archive::Archive, charts::Package, version::best};
+pub use self::{
+    charts::{ChartName, Release},
+    cosign::CosignKeys,
+    image::Image,
+};
+use self::{
+    http::{Http, Login, body, display_url, download_failed},
+    image::PulledImages,
+};
 use super::{Access, Caller, Settings, cache::Cache, invalid_option};
-use crate::{FairSemaphore, retry_after::RetryAfter};
+use crate::{FairSemaphore, git::google::RegistryTokens, retry_after::RetryAfter};
 
 /// The maximum size of a packaged chart.
 pub const MAX_CHART_BYTES: usize = 20 << 20;
@@ -34,6 +44,9 @@ const RELEASES_BYTES: usize = 8 << 20;
 pub(super) struct Downloads {
     cache: Cache<Problem>,
     releases: Cache<Problem, Release>,
+    images: PulledImages,
+    google: Arc<RegistryTokens>,
+    scratch: PathBuf,
     semaphore: FairSemaphore,
     /// By scope and host, so that one scope cannot get another rate limited.
     retry_afters: Mutex<HashMap<Digest, Arc<RetryAfter>>>,
@@ -60,6 +73,9 @@ impl Downloads {
         Self {
             cache: Cache::new(settings.cache_bytes),
             releases: Cache::new(RELEASES_BYTES),
+            images: PulledImages::default(),
+            google: Arc::new(RegistryTokens::new(settings.metadata_host.clone())),
+            scratch: settings.scratch.clone(),
             semaphore: FairSemaphore::new(DOWNLOADS, DOWNLOADS_PER_SCOPE),
             retry_afters: Mutex::default(),
             timeout: settings.timeout,
@@ -129,7 +145,12 @@ impl AllowedUrl<'_> {
             });
             retry_afters.entry(key).or_default().clone()
         };
-        Http::new(access, self.downloads.timeout, retry_after)
+        Http::new(
+            access,
+            self.downloads.timeout,
+            retry_after,
+            self.downloads.google.clone(),
+        )
     }
 
     async fn get(
@@ -155,20 +176,25 @@ impl AllowedUrl<'_> {
         max_age: Duration,
         fetch: impl Future<Output = Result<Vec<u8>, Problem>>,
     ) -> Result<Arc<[u8]>, Problem> {
+        let cache = &self.downloads.cache;
+        cache
+            .get(self.key(what), max_age, self.limited(fetch))
+            .await
+    }
+
+    /// Runs a download within the limits on concurrency and time.
+    async fn limited<T>(
+        &self,
+        fetch: impl Future<Output = Result<T, Problem>>,
+    ) -> Result<T, Problem> {
         let Downloads {
-            cache,
-            semaphore,
-            timeout,
-            ..
+            semaphore, timeout, ..
         } = self.downloads;
-        let limited = async {
-            let _permit = semaphore.acquire(&self.caller.scope).await;
-            let timed_out = |_| download_failed(&self.url, &format!("it took over {timeout:?}"));
-            tokio::time::timeout(*timeout, Box::pin(fetch))
-                .await
-                .map_err(timed_out)?
-        };
-        cache.get(self.key(what), max_age, limited).await
+        let _permit = semaphore.acquire(&self.caller.scope).await;
+        let timed_out = |_| download_failed(&self.url, &format!("it took over {timeout:?}"));
+        tokio::time::timeout(*timeout, Box::pin(fetch))
+            .await
+            .map_err(timed_out)?
     }
 }
 

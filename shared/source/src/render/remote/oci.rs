@@ -1,4 +1,6 @@
-//! The few requests of the OCI distribution protocol that pulling a chart takes.
+//! The few requests of the OCI distribution protocol that pulling a chart or an image takes.
+
+use std::time::{Duration, Instant};
 
 use reqwest::{
     Response, StatusCode,
@@ -15,21 +17,34 @@ use super::{
 };
 use crate::render::Access;
 
-const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+pub(super) const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 const CHART_LAYERS: [&str; 2] = [
     "application/vnd.cncf.helm.chart.content.v1.tar+gzip",
     "application/tar+gzip",
 ];
-const MAX_JSON_BYTES: usize = 4 << 20;
+pub(super) const MAX_JSON_BYTES: usize = 4 << 20;
 const MAX_PAGES: usize = 100;
 
-/// One chart in a registry.
+/// How long a token lasts if its issuer does not say.
+const TOKEN_SECONDS: u32 = 60;
+/// A token is not used in its last seconds, because it could expire on the way.
+const TOKEN_MARGIN: Duration = Duration::from_secs(10);
+
+/// How the registry has asked to be logged in to, which saves later requests a challenge.
+#[derive(Clone)]
+pub(super) enum Session {
+    Anonymous,
+    Basic,
+    Bearer { token: String, renew_at: Instant },
+}
+
+/// One repository in a registry.
 pub(super) struct Registry<'a> {
     pub http: Http,
     pub access: &'a Access,
     /// `…/v2/NAME/`.
     pub base: Url,
-    pub token: Option<String>,
+    pub session: Session,
 }
 
 impl Registry<'_> {
@@ -39,10 +54,7 @@ impl Registry<'_> {
         let mut tags = String::new();
         for _ in 0..MAX_PAGES {
             let response = self.get(&url, "application/json").await?;
-            let link = header(&response, LINK)
-                .split(['<', '>'])
-                .nth(1)
-                .and_then(|next| url.join(next).ok());
+            let link = next_page(&response, &url);
             let page = json(response).await?;
             let listed = page["tags"].as_array().into_iter().flatten();
             for tag in listed.filter_map(Value::as_str) {
@@ -90,15 +102,21 @@ impl Registry<'_> {
         verify(&url, &bytes, digest).map(|()| bytes)
     }
 
-    fn url(&self, path: &str) -> Result<Url, Problem> {
+    pub fn url(&self, path: &str) -> Result<Url, Problem> {
         self.base
             .join(path)
             .map_err(|error| download_failed(&self.base, &error.to_string()))
     }
 
     /// Sends a request, and authenticates and repeats it if the registry responds with a challenge.
-    async fn get(&mut self, url: &Url, accept: &str) -> Result<Response, Problem> {
-        let login = self.token.as_deref().map_or(Login::None, Login::Bearer);
+    pub async fn get(&mut self, url: &Url, accept: &str) -> Result<Response, Problem> {
+        let login = match &self.session {
+            Session::Bearer { token, renew_at } if Instant::now() < *renew_at => {
+                Login::Bearer(token)
+            }
+            Session::Basic => Login::Basic(self.access),
+            Session::Anonymous | Session::Bearer { .. } => Login::None,
+        };
         let response = self.http.get(url, login, accept).await?;
         // A host that a redirect led to may not request the credentials.
         if response.status() != StatusCode::UNAUTHORIZED
@@ -110,22 +128,27 @@ impl Registry<'_> {
         if challenge.to_lowercase().starts_with("bearer")
             && let Some(realm) = parameter(challenge, "realm")
         {
-            let token = self
+            let (token, lifetime) = self
                 .request_token(url, realm, parameter(challenge, "service"))
                 .await?;
-            let token = self.token.insert(token);
-            return self.http.get(url, Login::Bearer(token), accept).await;
+            self.session = Session::Bearer {
+                token: token.clone(),
+                renew_at: Instant::now() + lifetime.saturating_sub(TOKEN_MARGIN),
+            };
+            return self.http.get(url, Login::Bearer(&token), accept).await;
         }
+        self.session = Session::Basic;
         self.http.get(url, Login::Basic(self.access), accept).await
     }
 
-    /// Requests a pull token from the token service that the challenge for `url` named.
+    /// Requests a pull token from the token service that the challenge for `url` named. Also
+    /// returns how long it lasts.
     async fn request_token(
         &self,
         url: &Url,
         realm: &str,
         service: Option<&str>,
-    ) -> Result<String, Problem> {
+    ) -> Result<(String, Duration), Problem> {
         let mut realm = match Url::parse(realm) {
             Ok(realm) if realm.scheme() == "https" || self.base.scheme() == "http" => realm,
             _ => {
@@ -143,8 +166,12 @@ impl Registry<'_> {
         realm.query_pairs_mut().append_pair("scope", &scope);
         let login = Login::Basic(self.access);
         let grant = json(self.http.get(&realm, login, "application/json").await?).await?;
+        let seconds = grant["expires_in"]
+            .as_u64()
+            .and_then(|seconds| u32::try_from(seconds).ok());
+        let lifetime = Duration::from_secs(seconds.unwrap_or(TOKEN_SECONDS).into());
         match grant["token"].as_str().or(grant["access_token"].as_str()) {
-            Some(token) => Ok(token.into()),
+            Some(token) => Ok((token.into(), lifetime)),
             None => Err(download_failed(&realm, "it gave no token")),
         }
     }
@@ -180,7 +207,7 @@ impl<'a> Address<'a> {
     }
 }
 
-fn split_suffix(text: &str, separator: char) -> (&str, Option<&str>) {
+pub(super) fn split_suffix(text: &str, separator: char) -> (&str, Option<&str>) {
     match text.split_once(separator) {
         Some((rest, suffix)) => (rest, Some(suffix)),
         None => (text, None),
@@ -206,15 +233,31 @@ pub(super) fn is_reference(text: &str) -> bool {
             .all(|c| c.is_ascii_alphanumeric() || "._-:".contains(c))
 }
 
-fn verify(url: &Url, bytes: &[u8], digest: &str) -> Result<(), Problem> {
-    let actual = hex::encode(Sha256::digest(bytes));
-    if digest.strip_prefix("sha256:") != Some(&actual) {
+/// Whether text is a SHA-256 digest in its one valid spelling.
+pub(super) fn is_digest(text: &str) -> bool {
+    text.strip_prefix("sha256:").is_some_and(|hex| {
+        hex.len() == 64 && hex.bytes().all(|c| matches!(c, b'0'..=b'9' | b'a'..=b'f'))
+    })
+}
+
+pub(super) fn digest_of(bytes: &[u8]) -> String {
+    format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
+}
+
+pub(super) fn verify(url: &Url, bytes: &[u8], digest: &str) -> Result<(), Problem> {
+    if digest_of(bytes) != digest {
         return Err(download_failed(
             url,
             "the content does not match its digest",
         ));
     }
     Ok(())
+}
+
+/// Where the list at `url` continues.
+pub(super) fn next_page(response: &Response, url: &Url) -> Option<Url> {
+    let next = header(response, LINK).split(['<', '>']).nth(1)?;
+    url.join(next).ok()
 }
 
 fn header(response: &Response, name: HeaderName) -> &str {
