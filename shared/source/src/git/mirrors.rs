@@ -1,6 +1,6 @@
 //! All of an engine's mirrors.
 
-use std::{collections::HashMap, env, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::HashMap, path::PathBuf, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tandem_manifest::{Problem, code};
@@ -10,7 +10,7 @@ use super::{
     Auth, Remote, Revision, Snapshot,
     address::Address,
     error::{FetchError, mirror_failed},
-    google::Tokens,
+    google::{self, Tokens},
     http::Http,
     mirror::{Mirror, blocking},
     same_repository,
@@ -39,16 +39,13 @@ pub struct Settings {
 impl Settings {
     /// The defaults, with the metadata server that `GCE_METADATA_HOST` names.
     pub fn new(folder: impl Into<PathBuf>) -> Self {
-        let metadata_host = env::var("GCE_METADATA_HOST")
-            .ok()
-            .filter(|host| !host.is_empty());
         Self {
             folder: folder.into(),
             idle_timeout: Duration::from_secs(30),
             transfer_timeout: Duration::from_secs(300),
             max_bytes: 1 << 30,
             keep_unused: Duration::from_secs(3600),
-            metadata_host: metadata_host.unwrap_or_else(|| "169.254.169.254".into()),
+            metadata_host: google::metadata_host(),
         }
     }
 }

@@ -13,7 +13,7 @@ mod error;
 mod files;
 #[cfg(test)]
 mod fuzzing;
-mod google;
+pub(crate) mod google;
 mod http;
 mod known_hosts;
 mod mirror;

@@ -39,8 +39,8 @@ pub use self::{
         Replicas,
     },
     paths::{MAX_ENTRIES, Paths},
-    remote::{ChartName, MAX_CHART_BYTES, MAX_INDEX_BYTES, Release},
-    request::{Access, App, Caller, Capabilities, NoRemotes, Remotes, Request},
+    remote::{ChartName, CosignKeys, Image, MAX_CHART_BYTES, MAX_INDEX_BYTES, Release},
+    request::{Access, App, Caller, Capabilities, GoogleLogin, NoRemotes, Remotes, Request},
     run::{MAX_INPUT_BYTES, MAX_INPUT_FILES, MAX_OUTPUT_BYTES},
     templates::{ChartInfo, MAX_LOOKUPS},
 };
@@ -50,7 +50,7 @@ use self::{
     run::{Runner, Trust},
     source::{Source, Tool},
 };
-use crate::{FairSemaphore, Tree, blocking};
+use crate::{FairSemaphore, Tree, blocking, git::google};
 
 /// Each source that is being gathered holds a blocking thread.
 const GATHERERS: usize = 128;
@@ -73,6 +73,8 @@ pub struct Settings {
     pub memory_bytes: u64,
     /// The maximum memory for cached results. Downloads have a separate cache of the same size.
     pub cache_bytes: usize,
+    /// The host and port of Google's metadata server.
+    pub metadata_host: String,
 }
 
 impl Default for Settings {
@@ -85,6 +87,7 @@ impl Default for Settings {
             timeout: Duration::from_secs(90),
             memory_bytes: 1 << 30,
             cache_bytes: 32 << 20,
+            metadata_host: google::metadata_host(),
         }
     }
 }
@@ -267,6 +270,20 @@ impl Renderer {
         Ok(Arc::new(
             blocking(move || Archive::unpack(&name, &package)).await?,
         ))
+    }
+
+    /// The files of the OCI image `HOST/NAME[:TAG][@DIGEST]`. With `keys`, no layer is downloaded
+    /// unless one of them has signed the image's digest.
+    ///
+    /// A tag is resolved again after [`Caller::max_age`], which takes one request if it has not
+    /// moved. A digest that has been pulled takes none.
+    pub async fn image(
+        &self,
+        reference: &str,
+        keys: Option<&CosignKeys>,
+        caller: &Caller,
+    ) -> Result<Image, Problem> {
+        self.0.downloads.image(reference, keys, caller).await
     }
 
     /// How often Helm or Kustomize has been run for a render.

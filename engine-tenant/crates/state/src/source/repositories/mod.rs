@@ -318,6 +318,7 @@ impl Repositories {
         Ok(Access {
             username: secrets.get("username").unwrap_or_default(),
             password: secrets.get("password").unwrap_or_default(),
+            google: None,
             ca: self.certificate(url).unwrap_or_default(),
             identity: secrets
                 .identity()
