@@ -18,6 +18,8 @@ pub mod completion;
 pub mod drift;
 pub mod generated;
 pub mod health;
+pub mod hook;
+pub mod order;
 pub mod poll;
 pub mod prune;
 pub mod repair;

@@ -9,7 +9,7 @@ use super::{
     Applier,
     object_sync::{Examined, ObjectSync},
 };
-use crate::{Error, Need, Target, drift::Drift, watch::ObservedState};
+use crate::{Error, Need, Target, drift::Drift, hook, watch::ObservedState};
 
 /// How often a write is tried while others keep changing the object.
 pub(super) const ATTEMPTS: usize = 8;
@@ -130,7 +130,11 @@ impl Applier {
             if !entry.was_applied() || entry.deleting || entry.may_be_deleted {
                 return None;
             }
-            entry.target.clone()
+            // Restoring a hook would run it again.
+            entry
+                .target
+                .clone()
+                .filter(|target| !hook::is_instance(target))
         })
     }
 

@@ -15,6 +15,7 @@ mod apply;
 mod autoscalers;
 mod compare;
 mod health;
+mod hooks;
 mod keyed_lock;
 mod object_sync;
 mod prune;
@@ -35,6 +36,7 @@ use std::{
 
 pub use apply::{Action, Applied, ApplyOptions, Recreate};
 pub use compare::{Comparison, Preview};
+pub use hooks::{HookRelease, HookRoom, HookStartError};
 use parking_lot::{Mutex, RwLock};
 pub use prune::Pruned;
 pub use prune_plan::{PruneCandidate, PrunePlan, PrunePurpose};

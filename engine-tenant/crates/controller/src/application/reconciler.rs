@@ -8,6 +8,7 @@ use std::{future::pending, slice, sync::Arc, time::Instant};
 
 use futures::{FutureExt, future::join};
 use tandem_manifest::{Owner, Problem, code};
+use tandem_sync::applier::HookRelease;
 use tenant_model::{
     application::{
         APPROVED, Application,
@@ -27,8 +28,7 @@ use tracing::warn;
 use super::{
     comparison::Comparison,
     destination::Destination,
-    finalize,
-    hook_cleanup::{self, Release},
+    finalize, hook_cleanup,
     limiter::LimiterGuard,
     operation::{self, AutomatedSync, RollbackTracker, Runner},
     orphans::OrphanCheck,
@@ -121,7 +121,7 @@ impl Reconciler {
     pub async fn close(&self, worker: &WorkerContext) {
         worker.shared.ownership.remove(&worker.owner);
         if let Some(destination) = &self.destination {
-            hook_cleanup::between_operations(destination, Release::All).await;
+            hook_cleanup::between_operations(destination, HookRelease::All).await;
         }
     }
 
@@ -268,7 +268,7 @@ impl Reconciler {
         trigger: Trigger,
     ) {
         if !reconcile.is_syncing() && reconcile.status.deletion_state.is_none() {
-            hook_cleanup::between_operations(destination, Release::Terminating).await;
+            hook_cleanup::between_operations(destination, HookRelease::Terminating).await;
         }
         if reconcile.app.is_terminating() {
             self.runner().advance(reconcile, destination, scope).await;

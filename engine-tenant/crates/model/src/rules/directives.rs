@@ -5,6 +5,10 @@ use tandem_prune::Node;
 use tandem_sync::{
     InventoryEntry, Target,
     drift::{ADDITIONS, Additions},
+    hook::{
+        self, HELM_DELETE_POLICY, HELM_HOOK, HELM_RESOURCE_POLICY, HELM_WEIGHT, HelmEvent,
+        HookDeletePolicy,
+    },
 };
 
 use super::options::{Consent, Level, SyncOptions};
@@ -16,10 +20,6 @@ const DELETE_POLICY: &str = "argocd.argoproj.io/hook-delete-policy";
 const SYNC_OPTIONS: &str = "argocd.argoproj.io/sync-options";
 const COMPARE_OPTIONS: &str = "argocd.argoproj.io/compare-options";
 const IGNORE_HEALTH: &str = "argocd.argoproj.io/ignore-healthcheck";
-const HELM_WEIGHT: &str = "helm.sh/hook-weight";
-const HELM_HOOK: &str = "helm.sh/hook";
-const HELM_DELETE_POLICY: &str = "helm.sh/hook-delete-policy";
-const HELM_RESOURCE_POLICY: &str = "helm.sh/resource-policy";
 
 /// One object's parsed annotations.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -46,17 +46,6 @@ pub enum SyncRole {
     Hook(Vec<SyncPhase>, HookDeletePolicy),
     /// Never applied.
     Skipped,
-}
-
-/// When a hook is deleted.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct HookDeletePolicy {
-    /// Before its next run.
-    pub before_creation: bool,
-    /// When the whole operation has succeeded.
-    pub on_success: bool,
-    /// When the whole operation has failed.
-    pub on_failure: bool,
 }
 
 /// A live object or a desired one.
@@ -107,12 +96,7 @@ impl Directives {
 }
 
 fn items<'a>(object: &'a dyn Annotated, key: &str) -> impl Iterator<Item = &'a str> + use<'a> {
-    object
-        .annotation(key)
-        .unwrap_or_default()
-        .split(',')
-        .map(str::trim)
-        .filter(|item| !item.is_empty())
+    hook::items(object.annotation(key))
 }
 
 fn invalid(key: &str, value: &str, expected: &str) -> Problem {
@@ -155,16 +139,14 @@ fn role(object: &dyn Annotated) -> Result<SyncRole, Problem> {
         });
     }
     if phases.is_empty() {
-        if items(object, HELM_HOOK).all(|name| name == "crd-install") {
+        let Some(events) = HelmEvent::list(object.annotation(HELM_HOOK)) else {
             return Ok(SyncRole::Resource);
-        }
-        // Helm's test and rollback hooks have no matching phase.
-        phases.extend(items(object, HELM_HOOK).filter_map(|name| match name {
-            "pre-install" | "pre-upgrade" => Some(SyncPhase::PreSync),
-            "post-install" | "post-upgrade" => Some(SyncPhase::PostSync),
-            "pre-delete" => Some(SyncPhase::PreDelete),
-            "post-delete" => Some(SyncPhase::PostDelete),
-            _ => None,
+        };
+        phases.extend(events.into_iter().map(|event| match event {
+            HelmEvent::PreInstall | HelmEvent::PreUpgrade => SyncPhase::PreSync,
+            HelmEvent::PostInstall | HelmEvent::PostUpgrade => SyncPhase::PostSync,
+            HelmEvent::PreDelete => SyncPhase::PreDelete,
+            HelmEvent::PostDelete => SyncPhase::PostDelete,
         }));
     }
     phases.sort();
@@ -189,19 +171,7 @@ fn cleanup(object: &dyn Annotated) -> Result<HookDeletePolicy, Problem> {
             }
         }
     }
-    for name in items(object, HELM_DELETE_POLICY) {
-        match name {
-            "before-hook-creation" => cleanup.before_creation = true,
-            "hook-succeeded" => cleanup.on_success = true,
-            "hook-failed" => cleanup.on_failure = true,
-            // Helm ignores names that it does not know, and published charts rely on that.
-            _ => {}
-        }
-    }
-    if cleanup == HookDeletePolicy::default() {
-        cleanup.before_creation = true;
-    }
-    Ok(cleanup)
+    Ok(cleanup.with_helm(object.annotation(HELM_DELETE_POLICY)))
 }
 
 /// Whether an entry of the inventory was applied as a hook.

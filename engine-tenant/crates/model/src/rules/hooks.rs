@@ -1,20 +1,12 @@
-//! What a hook is called, when it has ended, and whether the hooks have changed since they last
-//! ran.
+//! What a hook is called, and whether the hooks have changed since they last ran.
 
-use tandem_manifest::Object;
-use tandem_sync::{
-    completion::{self, RunResult},
-    health::{Health, Status},
-};
+use tandem_sync::hook;
 
 use super::{
     admit::{Declaration, DeclaredObject},
     directives::SyncRole,
 };
-use crate::application::status::{Phase, SyncGoal, SyncPhase, SyncedHooks};
-
-/// A Job's name becomes a label's value.
-const MAX_NAME_LENGTH: usize = 63;
+use crate::application::status::{SyncGoal, SyncPhase, SyncedHooks};
 
 /// The name of a hook that has a `generateName`. `earlier` counts the hooks of its kind and
 /// namespace that have one and are declared before it, since their prefixes may be the same or be
@@ -35,29 +27,7 @@ pub fn generated_name(
     if earlier > 0 {
         suffix += &format!("-{}", earlier + 1);
     }
-    let room = MAX_NAME_LENGTH.saturating_sub(suffix.len());
-    format!("{}{suffix}", &prefix[..prefix.floor_char_boundary(room)])
-}
-
-/// The phase of a live hook with this `health`, and a message.
-pub fn progress(live: &Object, health: Option<Health>) -> (Phase, String) {
-    let status = health.as_ref().map(|health| health.status);
-    let phase = match (status, completion::outcome(live)) {
-        (Some(Status::Healthy), _) => Phase::Succeeded,
-        (Some(Status::Degraded), _) => Phase::Failed,
-        // An inconclusive analysis is neither healthy nor degraded, and will do no more.
-        (_, Some(RunResult::Failed)) => Phase::Failed,
-        (_, Some(RunResult::Succeeded)) => Phase::Succeeded,
-        (None, None) if !completion::runs_to_completion(&live.id()) => {
-            return (Phase::Succeeded, "created".into());
-        }
-        (_, None) => Phase::Running,
-    };
-    let message = health.map(|health| health.message).unwrap_or_default();
-    if message.is_empty() && phase == Phase::Failed {
-        return (phase, live.text("/status/phase").into());
-    }
-    (phase, message)
+    hook::generated_name(prefix, &suffix)
 }
 
 impl SyncedHooks {
@@ -92,8 +62,6 @@ impl SyncedHooks {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]
@@ -105,44 +73,8 @@ mod tests {
         assert_eq!(name("smoke-", 1), "smoke-4f2a9c1-postsync-1700000000-2");
         let long = [0, 1, 11].map(|earlier| name(&"x".repeat(70), earlier));
         assert!(
-            long.iter().all(|name| name.len() == MAX_NAME_LENGTH)
-                && long[0] != long[1]
-                && long[1] != long[2]
+            long.iter().all(|name| name.len() == 63) && long[0] != long[1] && long[1] != long[2]
         );
-    }
-
-    #[test]
-    fn a_hook_that_runs_to_completion_succeeds_only_with_a_result() {
-        for (kind, phase, health, expected) in [
-            ("AnalysisRun", "", None, Phase::Running),
-            (
-                "AnalysisRun",
-                "Running",
-                Some(Status::Progressing),
-                Phase::Running,
-            ),
-            ("AnalysisRun", "Successful", None, Phase::Succeeded),
-            (
-                "AnalysisRun",
-                "Inconclusive",
-                Some(Status::Unknown),
-                Phase::Failed,
-            ),
-            ("Experiment", "Error", None, Phase::Failed),
-            ("AnalysisTemplate", "", None, Phase::Succeeded),
-            ("Rollout", "Paused", Some(Status::Suspended), Phase::Running),
-        ] {
-            let live = Object(json!({
-                "apiVersion": "argoproj.io/v1alpha1",
-                "kind": kind,
-                "status": {"phase": phase},
-            }));
-            assert_eq!(
-                progress(&live, health.map(Into::into)).0,
-                expected,
-                "{kind} {phase}"
-            );
-        }
     }
 
     #[test]

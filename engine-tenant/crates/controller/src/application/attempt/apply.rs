@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use futures::future::join_all;
 use tandem_manifest::{ObjectId, Problem, code};
 use tandem_sync::{
-    Applier, Error, Need, Target, applier::ApplyOptions, health::Status as Health,
+    Applier, Error, Need, Target, applier::ApplyOptions, health::Status as Health, order,
     watch::ObservedState,
 };
 use tenant_model::{
@@ -13,7 +13,6 @@ use tenant_model::{
     rules::{
         admit::DeclaredObject,
         directives::Directives,
-        order,
         plan::{DRY_RUN_NOTE, PlannedAction},
         settings,
     },

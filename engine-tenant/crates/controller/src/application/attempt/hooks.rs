@@ -1,43 +1,26 @@
-//! Runs a hook exactly once in each attempt.
-//!
-//! A hook carries the name of its attempt and phase, so a restart finds it rather than starts it
-//! again. A finalizer keeps it until its result is in the stored status, whatever its time to live;
-//! [`hook_cleanup`] removes that.
+//! Runs a hook exactly once in each attempt. Its [run](hook::RUN) is the attempt and the phase, and
+//! its result is stored in the Application's status.
 
 use std::sync::Arc;
 
-use tandem_manifest::{Manifest, Object, Owner, Problem, code};
-use tandem_prune::{DELETION, Verdict, allows};
+use tandem_manifest::{Object, Owner, Problem, code};
 use tandem_sync::{
-    Error, Kind, Propagation, Target,
-    applier::{ApplyOptions, Pruned},
-    completion::{self, runs_to_completion},
+    Error, Kind, Target,
+    applier::{HookRoom, HookStartError},
+    hook::{self, HookDeletePolicy, HookProgress, HookState},
 };
 use tenant_model::{
     application::status::{Cause, Phase, SyncPhase, SyncStage, TaskOutcome, TaskResult, shorten},
-    metadata::Metadata,
     rules::{
         admit::{self, DeclaredObject},
         directives::SyncRole,
-        hooks::{generated_name, progress},
+        hooks::generated_name,
         plan::PlannedAction,
     },
 };
 
 use super::{Attempt, Unfinished, unfinished::FailedRequest};
-use crate::application::{
-    comparison::write_problem,
-    destination::Takeover,
-    hook_cleanup::{self, FINALIZER},
-    status::version_of,
-};
-
-/// Annotation: the attempt and phase for which a hook was created.
-const RUN: &str = "tandem.gitops/hook-run";
-
-fn has_running_pods(live: &Object) -> bool {
-    live.0["status"]["ready"].as_u64() > Some(0) || live.text("/status/phase") == "Running"
-}
+use crate::application::{comparison::write_problem, destination::Takeover, status::version_of};
 
 fn runs_in_a_sync(item: &DeclaredObject) -> bool {
     let SyncRole::Hook(phases, _) = &item.directives.role else {
@@ -124,51 +107,45 @@ impl Attempt<'_> {
         let failed = |error| FailedRequest::about(id, error);
         let kind = item.kind.clone().map_err(failed)?;
         let read = || applier.cluster().get(&kind, &id.namespace, &id.name);
-        let is_this_run = |live: &Object| {
-            live.annotation(RUN) == Some(&run) && Owner::of(live).as_ref() == Some(applier.owner())
-        };
+        let is_this_run = |live: &Object| applier.is_hook_run(&target, live);
         let mut live = read().await.map_err(failed)?;
         if !has_started && !live.as_ref().is_some_and(is_this_run) {
             self.check_stop()?;
             self.start_hook(item, &target, &kind, live).await?;
             live = read().await.map_err(failed)?;
         }
-        Ok(self.record_hook_progress(&target, phase, &kind, live.filter(is_this_run)))
+        let progress = match live.filter(is_this_run) {
+            Some(live) => applier.hook_progress(&kind, &live),
+            None => HookProgress::deleted(),
+        };
+        Ok(self.record_hook_progress(&target, phase, progress))
     }
 
-    /// `live` is this attempt's run of the hook, if that still exists.
     fn record_hook_progress(
         &mut self,
         target: &Target,
         phase: SyncPhase,
-        kind: &Kind,
-        live: Option<Object>,
+        progress: HookProgress,
     ) -> Option<Unfinished> {
-        if let Some(live) = live {
-            let applier = &self.destination.applier;
-            applier.wake_at_status_timeout_of(kind, &live);
-            let (result, message) = progress(&live, applier.health_of(kind, &live));
-            let message = shorten(message);
-            if result.has_ended() {
-                self.record_hook(target, phase, result, message.clone());
-                return ended_run(target, phase, result, &message);
-            }
-            if !live.is_terminating() {
-                let mut what = format!("completion of hook {}", target.id);
-                if !message.is_empty() {
-                    what += &format!(" ({message})");
-                }
-                self.record_hook(target, phase, Phase::Running, message);
-                return Some(if has_running_pods(&live) {
-                    Unfinished::HookRunning(what)
-                } else {
-                    Unfinished::Waiting(what)
-                });
-            }
+        let message = shorten(progress.message);
+        let result = match progress.state {
+            HookState::Pending | HookState::Running => Phase::Running,
+            HookState::Succeeded => Phase::Succeeded,
+            HookState::Failed => Phase::Failed,
+        };
+        self.record_hook(target, phase, result, message.clone());
+        if result.has_ended() {
+            return ended_run(target, phase, result, &message);
         }
-        let message = "it was deleted before it had finished";
-        self.record_hook(target, phase, Phase::Failed, message.into());
-        ended_run(target, phase, Phase::Failed, message)
+        let mut what = format!("completion of hook {}", target.id);
+        if !message.is_empty() {
+            what += &format!(" ({message})");
+        }
+        Some(if progress.state == HookState::Running {
+            Unfinished::HookRunning(what)
+        } else {
+            Unfinished::Waiting(what)
+        })
     }
 
     fn record_hook(&mut self, target: &Target, phase: SyncPhase, result: Phase, message: String) {
@@ -190,26 +167,11 @@ impl Attempt<'_> {
         phase: SyncPhase,
         run: &str,
     ) -> Result<Arc<Target>, Problem> {
-        let mut object = item.target.object();
-        if object.name().is_empty() {
-            let name = self.generate_name(item, object.text("/metadata/generateName"), phase);
-            object.metadata_mut().insert("name".into(), name.into());
-        }
-        object.set_annotation(RUN, run);
-        if runs_to_completion(&item.target.id) {
-            let mut finalizers = object.finalizers();
-            finalizers.push(FINALIZER.into());
-            object.set_finalizers(finalizers);
-        }
-        let is_namespaced = !object.namespace().is_empty();
-        let manifest = Manifest {
-            object,
-            origin: item.target.origin.clone(),
-        };
         let owner = self.destination.applier.owner();
-        let target = Target::new(manifest, is_namespaced, self.scope.namespace(), owner)?;
+        let name = |prefix: &str| self.generate_name(item, prefix, phase);
+        let target = hook::instance(&item.target, run, owner, self.scope.namespace(), name)?;
         admit::target(&target, self.scope.admission())?;
-        Ok(Arc::new(target.derived_from(&item.target)))
+        Ok(Arc::new(target))
     }
 
     fn generate_name(&self, item: &DeclaredObject, prefix: &str, phase: SyncPhase) -> String {
@@ -234,90 +196,39 @@ impl Attempt<'_> {
         old: Option<Object>,
     ) -> Result<(), Unfinished> {
         let applier = &self.destination.applier;
+        let options = self.apply_options(target);
         if let Some(old) = &old {
-            match Owner::of(old) {
-                Some(other) if other != *applier.owner() => {
-                    self.take_over_hook(target, other).await?;
-                    return Err(Unfinished::Yield);
+            if let Some(other) = Owner::of(old)
+                && other != *applier.owner()
+                && self.destination.request_takeover(&other, &target.id).await == Takeover::Refused
+            {
+                return Err(failed_write(target, Error::Owned(other)).into());
+            }
+            let policy = delete_policy(item);
+            match applier
+                .make_room_for_hook(target, kind, old, policy, &options)
+                .await
+            {
+                Ok(HookRoom::Ready) => {}
+                Ok(HookRoom::Changed) => return Err(Unfinished::Yield),
+                Err(HookStartError::Request(error)) => {
+                    return Err(failed_write(target, error).into());
                 }
-                Some(_) if must_replace(item, old) => {
-                    self.delete_last_run(target, kind, old).await?
-                }
-                None if runs_to_completion(&target.id) => {
-                    let message = "one of this name exists that no Application manages; delete it, \
-                                   or rename the hook";
-                    return Err(hook_failure(target, message));
-                }
-                _ => {}
+                Err(error) => return Err(hook_failure(target, error.to_string())),
             }
         }
-        let applied = applier.apply(target, &self.apply_options(target)).await;
+        let applied = applier.apply(target, &options).await;
         applied.map_err(|error| failed_write(target, error))?;
         Ok(())
     }
-
-    /// Only its owner may delete the old hook, so the ownership markers are changed first.
-    async fn take_over_hook(
-        &self,
-        target: &Arc<Target>,
-        other: Owner,
-    ) -> Result<(), FailedRequest> {
-        let applier = &self.destination.applier;
-        let failed = |error| failed_write(target, error);
-        if self.destination.request_takeover(&other, &target.id).await == Takeover::Refused {
-            return Err(failed(Error::Owned(other)));
-        }
-        let only_markers = ApplyOptions {
-            create_only: true,
-            ..self.apply_options(target)
-        };
-        applier.apply(target, &only_markers).await.map_err(failed)?;
-        applier.forget(&target.id);
-        applier.intend([target]).await.map_err(failed)
-    }
-
-    /// One that holds data is deleted only if the hook's own annotation allows that.
-    async fn delete_last_run(
-        &self,
-        target: &Target,
-        kind: &Kind,
-        old: &Object,
-    ) -> Result<(), Unfinished> {
-        let applier = &self.destination.applier;
-        let failed = |error| failed_write(target, error);
-        let old = hook_cleanup::remove_finalizer(applier, kind, old)
-            .await
-            .map_err(failed)?;
-        let may_lose_data = allows(target.directive(DELETION));
-        let verdict = applier
-            .plan_replacement(&old, Some(target), may_lose_data)
-            .await;
-        let why = match verdict.map_err(failed)? {
-            Verdict::Delete(permit) => {
-                let pruned = applier.prune(&permit, Propagation::Background).await;
-                return match pruned.map_err(failed)? {
-                    Pruned::Deleted => Ok(()),
-                    Pruned::Deleting => Err(failed(Error::Terminating).into()),
-                    Pruned::Changed => Err(Unfinished::Yield),
-                };
-            }
-            Verdict::Retain(why) | Verdict::Wait(why) | Verdict::NeedsApproval(why) => why,
-        };
-        if !runs_to_completion(&target.id) {
-            return Ok(());
-        }
-        // Applied in place, it would be mistaken for the new run.
-        let message =
-            format!("the last run is not deleted, because {why}; annotate it {DELETION}: allowed");
-        Err(hook_failure(target, message))
-    }
 }
 
-/// The status of a hook that runs to an end describes that run alone, and a generated name requests
-/// a new object.
-fn must_replace(item: &DeclaredObject, old: &Object) -> bool {
-    runs_to_completion(&item.target.id)
-        || completion::has_end_time(old)
-        || item.target.id.name.is_empty()
-        || matches!(item.directives.role, SyncRole::Hook(_, cleanup) if cleanup.before_creation)
+fn delete_policy(item: &DeclaredObject) -> HookDeletePolicy {
+    let mut policy = match item.directives.role {
+        SyncRole::Hook(_, policy) => policy,
+        SyncRole::Resource | SyncRole::Skipped => HookDeletePolicy::default(),
+    };
+    // A generated name requests a new object.
+    policy.before_creation |= item.target.id.name.is_empty();
+    policy
 }

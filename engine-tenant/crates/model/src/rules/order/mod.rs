@@ -6,65 +6,13 @@
 use std::collections::BTreeMap;
 
 use tandem_manifest::ObjectId;
+use tandem_sync::order::{is_webhook, rank};
 
 use super::{admit::DeclaredObject, directives::SyncRole};
 use crate::application::{
     operation::SyncRequest,
     status::{Position, SyncPhase, SyncStage},
 };
-
-/// Argo CD's order within a wave. Other kinds come last.
-const KINDS: [&str; 30] = [
-    "Namespace",
-    "NetworkPolicy",
-    "ResourceQuota",
-    "LimitRange",
-    "PodSecurityPolicy",
-    "PodDisruptionBudget",
-    "ServiceAccount",
-    "Secret",
-    "ConfigMap",
-    "StorageClass",
-    "PersistentVolume",
-    "PersistentVolumeClaim",
-    "CustomResourceDefinition",
-    "ClusterRole",
-    "ClusterRoleBinding",
-    "Role",
-    "RoleBinding",
-    "Service",
-    "DaemonSet",
-    "Pod",
-    "ReplicationController",
-    "ReplicaSet",
-    "Deployment",
-    "HorizontalPodAutoscaler",
-    "StatefulSet",
-    "Job",
-    "CronJob",
-    "IngressClass",
-    "Ingress",
-    "APIService",
-];
-
-/// A kind's rank within a wave. Objects of one rank are written concurrently.
-pub fn rank(id: &ObjectId) -> usize {
-    match id.kind.as_str() {
-        // After its backend, and before the custom resources that it checks.
-        _ if is_webhook(id) => KINDS.len(),
-        // Its Applications are refused until it exists.
-        "AppProject" => KINDS.len() + 1,
-        kind => KINDS
-            .iter()
-            .position(|known| *known == kind)
-            .unwrap_or(KINDS.len() + 2),
-    }
-}
-
-/// Whether an object registers admission webhooks.
-pub fn is_webhook(id: &ObjectId) -> bool {
-    id.group == "admissionregistration.k8s.io" && id.kind.ends_with("WebhookConfiguration")
-}
 
 /// One part of an operation. The next starts when this one is done.
 #[derive(Clone, Debug, PartialEq, Eq)]
