@@ -62,7 +62,7 @@ impl Explanation {
         if self.owner.is_none() {
             self.owner = Some(Owner::Root(sync.name().into()).to_string());
         }
-        self.repo = sync.status.sync.git_status.map(|git| git.repo);
+        self.repo = sync.status.sync.location.git_status.map(|git| git.repo);
         self.source = tracked.target.map(|target| target.origin.to_string());
         if !tracked.revision.is_empty() {
             self.commit = Some(tracked.revision.to_string());

@@ -83,7 +83,7 @@ fn state(sync: &RootSync) -> &'static str {
 
 fn overview(status: &rootsync::Status) -> Vec<String> {
     let mut lines = Vec::new();
-    if let Some(git) = &status.source.git_status
+    if let Some(git) = &status.source.location.git_status
         && !git.repo.is_empty()
     {
         lines.push(format!("  repository  {}", location(git)));

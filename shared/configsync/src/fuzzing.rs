@@ -82,7 +82,25 @@ fn fuzzed_root_syncs_are_read_or_refused() {
     });
     let spec =
         json!({"sourceFormat": "unstructured", "git": git, "override": {"reconcileTimeout": "5m"}});
-    tandem_fuzz::values(&[spec], |spec| {
-        Config::of(&Object(json!({"spec": spec}))).git.is_ok()
+    let helm = json!({
+        "repo": "oci://example.com/charts",
+        "chart": "db",
+        "auth": "none",
+        "version": "^1.2",
+        "values": {"a": {"b": null}},
+    });
+    let oci = json!({"image": "example.com/a:v1", "auth": "gcenode", "period": "1m"});
+    let specs = [
+        spec,
+        json!({"sourceType": "helm", "helm": helm}),
+        json!({"sourceType": "oci", "oci": oci}),
+    ];
+    tandem_fuzz::values(&specs, |spec| {
+        let source = Config::of(&Object(json!({"spec": spec}))).source;
+        source.is_ok_and(|source| {
+            source.location();
+            source.upstream(&[]).ok();
+            true
+        })
     });
 }

@@ -9,10 +9,7 @@ use std::{
 use tandem_configsync::{
     controller::{
         ENGINE, deletion,
-        source::{
-            generated::{Rendering, Source},
-            remotes::AnyRemote,
-        },
+        source::{Source, generated::Rendering, remotes::AnyRemote},
     },
     desired::{Declared, Desired, Draft},
     platform, rootsync,
@@ -120,6 +117,7 @@ impl Location {
             renderer,
             tree,
             path: path.into(),
+            chart: None,
             caller,
         };
         Ok(Repository {

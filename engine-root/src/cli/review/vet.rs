@@ -118,9 +118,9 @@ fn check_files(repository: &Repository) -> Vec<Finding> {
 
 /// The controller's checks of a RootSync, except those that need its Secrets.
 fn check_rootsync(manifest: &Manifest) -> Vec<Problem> {
-    match Config::of(&manifest.object).git {
-        Ok(git) if git.secret_names().next().is_none() => {
-            git.upstream(&[]).err().into_iter().collect()
+    match Config::of(&manifest.object).source {
+        Ok(source) if source.references().is_empty() => {
+            source.upstream(&[]).err().into_iter().collect()
         }
         Ok(_) => Vec::new(),
         Err(problems) => problems,

@@ -11,7 +11,7 @@ use tracing::info;
 use super::{
     deletion,
     status::{self, StatusPublisher},
-    sync::{Outcome, Reconcile, Retries},
+    sync::{DeleteHooks, Outcome, Reconcile, Retries},
     worker::Worker,
 };
 use crate::{
@@ -22,11 +22,11 @@ use crate::{
 const RETRY: Duration = Duration::from_secs(2);
 
 /// Runs until the inventory is empty and the finalizer has been removed.
-pub async fn run(worker: &Worker, status: &StatusPublisher) {
+pub async fn run(worker: &Worker, status: &StatusPublisher, mut hooks: DeleteHooks) {
     let mut retries = Retries::default();
     loop {
         retries.begin_reconcile();
-        let mut outcome = release_and_prune(worker, &mut retries).await;
+        let mut outcome = release_and_prune(worker, status, &mut hooks, &mut retries).await;
         if is_finished(worker, &outcome) {
             match finish(worker).await {
                 Ok(()) => {
@@ -47,12 +47,33 @@ pub async fn run(worker: &Worker, status: &StatusPublisher) {
 }
 
 /// One reconcile in which nothing is desired.
-async fn release_and_prune(worker: &Worker, retries: &mut Retries) -> Outcome {
+async fn release_and_prune(
+    worker: &Worker,
+    status: &StatusPublisher,
+    hooks: &mut DeleteHooks,
+    retries: &mut Retries,
+) -> Outcome {
     let settings = worker.settings();
     worker.applier.watch(&[]).await;
+    let mut reconcile = Reconcile {
+        worker,
+        settings: &settings,
+        status,
+        desired: &Desired::default(),
+        commit: &Arc::default(),
+        discovery_errors: &BTreeMap::new(),
+        retries,
+        outcome: Outcome::default(),
+    };
+    if !hooks.before_objects(&mut reconcile).await {
+        return reconcile.outcome;
+    }
     let mut to_release = Vec::new();
     let mut candidates = Vec::new();
     for tracked in worker.applier.plan(&[]).prune_candidates {
+        if hooks.keeps(&reconcile, &tracked) {
+            continue;
+        }
         if settings.deletion == Some(DeletionPolicy::Foreground)
             || deletion::is_claim(tracked.target.as_deref())
         {
@@ -61,20 +82,14 @@ async fn release_and_prune(worker: &Worker, retries: &mut Retries) -> Outcome {
             to_release.push(tracked.id);
         }
     }
-    let mut reconcile = Reconcile {
-        worker,
-        settings: &settings,
-        desired: &Desired::default(),
-        commit: &Arc::default(),
-        discovery_errors: &BTreeMap::new(),
-        retries,
-        outcome: Outcome::default(),
-    };
     reconcile.release(to_release).await;
     let verdicts = reconcile
         .plan_deletions(candidates, PrunePurpose::Delete)
         .await;
     reconcile.prune(verdicts).await;
+    if is_finished(worker, &reconcile.outcome) {
+        hooks.after_objects(&mut reconcile).await;
+    }
     reconcile.outcome
 }
 

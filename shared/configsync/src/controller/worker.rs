@@ -89,8 +89,9 @@ pub async fn run(
         }
     }
     tasks.shutdown().await;
-    *worker.desired.lock() = None;
-    finalize::run(&worker, &status).await;
+    let last_desired = worker.desired.lock().take();
+    let hooks = sync::DeleteHooks::new(worker.clone(), last_desired);
+    finalize::run(&worker, &status, hooks).await;
 }
 
 /// Retries until the inventory can be read, and reports each failure in the status.

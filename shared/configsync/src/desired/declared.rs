@@ -15,14 +15,14 @@ use tandem_sync::Target;
 use super::{
     DEFAULT_NAMESPACE, Desired,
     order::{self, Tier},
-    sorted, target_as_written,
+    release, sorted, target_as_written,
 };
 use crate::platform::{self, Claimable, TenantNamespaces};
 
 /// A commit's objects for one cluster, with their namespaces as written.
 pub struct Declared {
     owner: Owner,
-    /// The managed objects.
+    /// The managed objects, and the hooks.
     pub targets: Vec<Arc<Target>>,
     unmanaged: Vec<Arc<Target>>,
     tenant_namespaces: TenantNamespaces,
@@ -106,7 +106,9 @@ impl Declared {
             .resolve_namespaces(&self.unmanaged, &scopes)
             .map_err(to_list)?;
         targets.extend(self.claims(&targets, &scopes).map_err(to_list)?);
-        let targets = in_apply_order(targets);
+        let mut targets = in_apply_order(targets);
+        let mut problems = Vec::new();
+        let releases = release::extract(&mut targets, &mut problems);
 
         let declared = self.targets.iter().chain(&self.unmanaged);
         let of_unknown_kind = declared.filter(|target| !scopes.contains_key(&target.id.kind_key()));
@@ -123,8 +125,8 @@ impl Declared {
             dependencies: HashMap::new(),
             backends: order::backends(&targets),
             targets,
+            releases,
         };
-        let mut problems = Vec::new();
         desired.check_duplicates(&unmanaged, &mut problems);
         desired.dependencies = desired.read_dependencies(&mut problems);
         desired.check_cycles(&mut problems);
@@ -167,7 +169,8 @@ impl Declared {
         targets: &[Arc<Target>],
         scopes: &Scopes,
     ) -> Result<Vec<Arc<Target>>, Problem> {
-        let claimable = targets.iter().filter_map(|target| {
+        let named = targets.iter().filter(|target| !target.id.name.is_empty());
+        let claimable = named.filter_map(|target| {
             Some(Claimable {
                 id: &target.id,
                 plural: &scopes.get(&target.id.kind_key())?.plural,

@@ -2,7 +2,7 @@
 
 use tandem_manifest::{Manifest, Object, Problem, code, ownership::MANAGED};
 use tandem_prune::DELETION;
-use tandem_sync::{Target, drift::ADDITIONS};
+use tandem_sync::{Target, drift::ADDITIONS, hook::HELM_RESOURCE_POLICY};
 
 /// `enabled` deletes and creates the object when an immutable field changes.
 pub const RECREATE: &str = "tandem.gitops/recreate";
@@ -12,8 +12,12 @@ const ON_REMOVE: &str = "cli-utils.sigs.k8s.io/on-remove";
 const MUTATION: &str = "client.lifecycle.config.k8s.io/mutation";
 const APPLY_TIME_MUTATION: &str = "config.kubernetes.io/apply-time-mutation";
 
-/// Either annotation, with this value, leaves an object in the cluster when it leaves Git.
-const DETACH: [(&str, &str); 2] = [(LIFECYCLE_DELETION, "detach"), (ON_REMOVE, "keep")];
+/// Any of these annotations, with this value, leaves an object in the cluster when it leaves Git.
+const DETACH: [(&str, &str); 3] = [
+    (LIFECYCLE_DELETION, "detach"),
+    (ON_REMOVE, "keep"),
+    (HELM_RESOURCE_POLICY, "keep"),
+];
 
 /// A misspelt value must not read as no value: `detach` guards against deletion.
 const VALUES: [(&str, &[&str]); 7] = [

@@ -9,6 +9,7 @@ mod declared;
 pub mod directives;
 mod draft;
 pub mod order;
+pub mod release;
 
 #[cfg(test)]
 mod tests;
@@ -21,8 +22,8 @@ use std::{
 use tandem_manifest::{GroupKind, Manifest, ObjectId, Owner, Problem, code};
 use tandem_sync::Target;
 
-use self::order::Tier;
 pub use self::{declared::Declared, draft::Draft};
+use self::{order::Tier, release::Release};
 
 /// The namespace of a namespaced object that names none.
 pub const DEFAULT_NAMESPACE: &str = "default";
@@ -30,8 +31,10 @@ pub const DEFAULT_NAMESPACE: &str = "default";
 /// The objects that the cluster should have.
 #[derive(Default)]
 pub struct Desired {
-    /// By tier, then identity.
+    /// By tier, then identity. Hooks are not among them.
     pub targets: Vec<Arc<Target>>,
+    /// The releases of the charts that have hooks.
+    pub releases: Vec<Release>,
     /// Those with `managed: disabled`.
     pub unmanaged: BTreeSet<ObjectId>,
     /// The kinds whose scope is not known, so that their objects' identities are guesses.
@@ -50,6 +53,17 @@ impl Desired {
             .targets
             .binary_search_by(|target| (Tier::of(&target.id), &target.id).cmp(&wanted));
         Some(&self.targets[index.ok()?])
+    }
+
+    /// The release of this name, if it has hooks.
+    pub fn release(&self, name: &str) -> Option<&Release> {
+        self.releases.iter().find(|release| release.name == name)
+    }
+
+    /// Whether a release has a hook of this name.
+    pub fn has_hook(&self, id: &ObjectId) -> bool {
+        let mut hooks = self.releases.iter().flat_map(|release| &release.hooks);
+        hooks.any(|hook| hook.target.id == *id)
     }
 
     /// Whether the object's kind is one of [`Desired::unknown_kinds`].

@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::Value;
 use tandem_manifest::{ObjectId, Problem, code, kinds};
-use tandem_sync::Target;
+use tandem_sync::{Target, order::is_webhook};
 
 use super::directives::DEPENDS_ON;
 
@@ -41,10 +41,6 @@ impl Tier {
             _ => Self::Custom,
         }
     }
-}
-
-fn is_webhook(id: &ObjectId) -> bool {
-    id.group == "admissionregistration.k8s.io" && id.kind.ends_with("WebhookConfiguration")
 }
 
 /// The objects that `depends-on` names.

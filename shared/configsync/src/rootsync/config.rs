@@ -11,13 +11,15 @@ use tandem_sync::{
 };
 
 use super::{
-    git::GitSpec,
+    SourceSpec,
     spec::{
         AdditionsSpec, DriftMode, DriftSpec, NamespaceStrategy, Override, Recipient, Spec,
         Tolerated,
     },
 };
 
+/// Annotation: `true` deletes a RootSync's objects without running its charts' delete hooks.
+pub const SKIP_DELETE_HOOKS: &str = "tandem.gitops/skip-delete-hooks";
 const DEFAULT_RECONCILE_TIMEOUT: Duration = Duration::from_secs(300);
 /// These size and tune Config Sync's Pods. Ignoring them changes nothing that is deployed.
 const IGNORED: [&str; 7] = [
@@ -30,23 +32,16 @@ const IGNORED: [&str; 7] = [
     "/monitoring",
 ];
 /// Ignoring one of these would change what is deployed or allowed. Each comes with its remedy.
-const UNSUPPORTED: [(&str, &str); 3] = [
-    ("/oci", "only Git is a source; commit the image's manifests"),
-    (
-        "/helm",
-        "only Git is a source; deploy charts with an Application",
-    ),
-    (
-        "/override/roleRefs",
-        "every RootSync has the engine's own permissions; use an Application to confine one",
-    ),
-];
+const UNSUPPORTED: [(&str, &str); 1] = [(
+    "/override/roleRefs",
+    "every RootSync has the engine's own permissions; use an Application to confine one",
+)];
 
 /// A `spec` as the engine acts on it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
-    /// The repository, or all that is wrong with the spec.
-    pub git: Result<GitSpec, Vec<Problem>>,
+    /// The source, or all that is wrong with the spec.
+    pub source: Result<SourceSpec, Vec<Problem>>,
     /// Read apart from the rest, so that a mistake elsewhere does not stop drift repair.
     pub drift: DriftConfig,
     pub reconcile_timeout: Duration,
@@ -55,6 +50,8 @@ pub struct Config {
     pub notify: Vec<Recipient>,
     /// The fields that are accepted and have no effect.
     pub ignored: Vec<String>,
+    /// See [`SKIP_DELETE_HOOKS`].
+    pub skips_delete_hooks: bool,
 }
 
 /// `spec.drift`.
@@ -72,16 +69,14 @@ enum SpecError {
     Malformed(String),
     #[error("{field} is not supported: {remedy}")]
     Unsupported { field: String, remedy: &'static str },
-    #[error("spec.sourceType must be git; no other source is supported")]
+    #[error("spec.sourceType must be git, helm or oci")]
     SourceType,
     #[error(
-        "spec.sourceFormat must be unstructured. To convert a hierarchy, commit the output of \
-         `nomos hydrate`, in which every object names its namespace, and then set sourceFormat: \
-         unstructured"
+        "spec.sourceFormat must be unstructured; convert a hierarchy with `engine-root convert`"
     )]
     SourceFormat,
-    #[error("spec.git is missing; give the repository's URL as spec.git.repo")]
-    NoGit,
+    #[error("spec.{0} is missing; add it, or set spec.sourceType to the source that is given")]
+    NoSource(&'static str),
     #[error("each entry of spec.notify needs a url or a secretRef")]
     EmptyRecipient,
     #[error("spec.override.reconcileTimeout is not a duration; write it like 5m or 90s")]
@@ -95,7 +90,7 @@ enum SpecError {
 impl Config {
     pub fn of(sync: &Object) -> Self {
         let mut value = sync.0["spec"].clone();
-        let ignored = remove_ignored(&mut value);
+        let mut ignored = remove_ignored(&mut value);
         let mut errors = remove_unsupported(&mut value);
         let drift = match DriftConfig::read(&remove_field(&mut value, "/drift")) {
             Ok(drift) => drift,
@@ -109,10 +104,12 @@ impl Config {
                 }
             }
         };
-        let (git, overrides, notify) = match read::<Spec>("spec", &value) {
-            Ok(spec) => {
+        let (source, overrides, notify) = match read::<Spec>("spec", &value) {
+            Ok(mut spec) => {
                 errors.extend(validate(&spec));
-                (spec.git, spec.r#override, spec.notify)
+                let source = take_source(&mut spec).map_err(|error| errors.push(error));
+                ignored.extend(unused_sources(&spec));
+                (source.ok(), spec.r#override, spec.notify)
             }
             Err(spec_errors) => {
                 errors.extend(spec_errors);
@@ -127,17 +124,18 @@ impl Config {
                 DEFAULT_RECONCILE_TIMEOUT
             }
         };
-        let git = match git {
-            Some(git) if errors.is_empty() => Ok(git),
+        let source = match source {
+            Some(source) if errors.is_empty() => Ok(source),
             _ => Err(errors.iter().map(SpecError::problem).collect()),
         };
         Self {
-            git,
+            source,
             drift,
             reconcile_timeout,
             implicit_namespaces: overrides.namespace_strategy == NamespaceStrategy::Implicit,
             notify,
             ignored,
+            skips_delete_hooks: sync.annotation(SKIP_DELETE_HOOKS) == Some("true"),
         }
     }
 }
@@ -188,17 +186,11 @@ where
 
 fn validate(spec: &Spec) -> Vec<SpecError> {
     let mut errors = Vec::new();
-    if !matches!(spec.source_type.as_deref(), None | Some("" | "git")) {
-        errors.push(SpecError::SourceType);
-    }
     if !matches!(
         spec.source_format.as_deref(),
         None | Some("" | "unstructured")
     ) {
         errors.push(SpecError::SourceFormat);
-    }
-    if spec.git.is_none() {
-        errors.push(SpecError::NoGit);
     }
     let is_empty =
         |recipient: &Recipient| recipient.url.is_none() && recipient.secret_ref.is_none();
@@ -206,6 +198,39 @@ fn validate(spec: &Spec) -> Vec<SpecError> {
         errors.push(SpecError::EmptyRecipient);
     }
     errors
+}
+
+/// Takes the section that `sourceType` selects out of the spec.
+fn take_source(spec: &mut Spec) -> Result<SourceSpec, SpecError> {
+    let malformed = |problem: Problem| SpecError::Malformed(problem.message);
+    match spec.source_type.as_deref().unwrap_or_default() {
+        "" | "git" => {
+            let git = spec.git.take().ok_or(SpecError::NoSource("git"))?;
+            Ok(SourceSpec::Git(git))
+        }
+        "helm" => {
+            let helm = spec.helm.take().ok_or(SpecError::NoSource("helm"))?;
+            helm.check().map_err(malformed)?;
+            Ok(SourceSpec::Helm(helm))
+        }
+        "oci" => {
+            let oci = spec.oci.take().ok_or(SpecError::NoSource("oci"))?;
+            oci.check().map_err(malformed)?;
+            Ok(SourceSpec::Oci(oci))
+        }
+        _ => Err(SpecError::SourceType),
+    }
+}
+
+/// The sections that [`take_source`] has left.
+fn unused_sources(spec: &Spec) -> Vec<String> {
+    let sections = [
+        ("spec.git", spec.git.is_some()),
+        ("spec.helm", spec.helm.is_some()),
+        ("spec.oci", spec.oci.is_some()),
+    ];
+    let unused = sections.into_iter().filter(|(_, is_set)| *is_set);
+    unused.map(|(name, _)| name.into()).collect()
 }
 
 fn tolerance_rule(index: usize, entry: Tolerated) -> Result<ToleranceRule, SpecError> {
@@ -288,8 +313,13 @@ mod tests {
     #[test]
     fn a_field_that_could_change_the_outcome_is_refused_by_name() {
         for (spec, named) in [
-            (json!({"sourceFormat": "hierarchy"}), "nomos hydrate"),
-            (json!({"sourceType": "oci"}), "spec.sourceType"),
+            (json!({"sourceFormat": "hierarchy"}), "engine-root convert"),
+            (json!({"sourceType": "s3"}), "spec.sourceType"),
+            (json!({"sourceType": "oci"}), "spec.oci is missing"),
+            (
+                json!({"sourceType": "oci", "oci": {"image": "a", "auth": "none", "signingKey": ["a"]}}),
+                "spec.oci.signingKey is not",
+            ),
             (
                 json!({"override": {"roleRefs": [{"name": "view"}]}}),
                 "spec.override.roleRefs",
@@ -304,7 +334,7 @@ mod tests {
                 "spec.drift.tolerate[0]",
             ),
         ] {
-            let problems = config(spec).git.unwrap_err();
+            let problems = config(spec).source.unwrap_err();
             assert!(
                 problems.len() == 1 && problems[0].message.contains(named),
                 "{problems:?}"
@@ -315,7 +345,7 @@ mod tests {
     #[test]
     fn a_harmless_field_is_named_and_syncs() {
         let config = config(json!({"override": {"gitSyncDepth": 0, "reconcileTimeout": "1m30s"}}));
-        assert!(config.git.is_ok());
+        assert!(config.source.is_ok());
         assert_eq!(
             (config.ignored, config.reconcile_timeout.as_secs()),
             (vec!["spec.override.gitSyncDepth".into()], 90)

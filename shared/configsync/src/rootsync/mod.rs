@@ -3,17 +3,29 @@
 
 mod config;
 pub mod git;
+pub mod helm;
+pub mod oci;
+mod registry;
+mod release;
 mod requests;
 mod resource;
+mod secret;
+mod source;
 mod spec;
 mod status;
 
-pub use config::Config;
+pub use config::{Config, SKIP_DELETE_HOOKS};
+pub use registry::LoginSpec;
+pub use release::{HookFailure, Installed, ReleaseStage, ReleaseStatus};
 pub use requests::{APPROVED, PAUSED_UNTIL, Requests, SYNC_REQUESTED};
 pub use resource::{DELETION_POLICY, DeletionPolicy, FINALIZER, RootSync, Settings};
 use serde_json::json;
+pub use source::{Reference, SourceSpec, SourceUpstream};
 pub use spec::{DriftMode, Recipient};
-pub use status::{Condition, GitStatus, HeldDeletions, Notes, Stage, Status, conditions, now};
+pub use status::{
+    Condition, GitStatus, HeldDeletions, HelmStatus, Location, Notes, OciStatus, Stage, Status,
+    conditions, now,
+};
 use tandem_manifest::Object;
 use tandem_service::schema;
 use tandem_sync::Kind;

@@ -46,7 +46,7 @@ pub enum DeletionPolicy {
 }
 
 impl RootSync {
-    /// Never fails. An invalid `spec` is reported in [`Config::git`], and any other malformed
+    /// Never fails. An invalid `spec` is reported in [`Config::source`], and any other malformed
     /// field reads as absent.
     pub fn of(object: &Object) -> Self {
         let finalizers: Vec<String> = object

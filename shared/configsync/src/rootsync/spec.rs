@@ -5,18 +5,22 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::git::GitSpec;
+use super::{git::GitSpec, helm::HelmSpec, oci::OciSpec};
 
 /// What to sync, and how.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Spec {
-    /// Only `git`.
+    /// `git`, which is the default, `helm` or `oci`.
     pub source_type: Option<String>,
     /// Only `unstructured`.
     pub source_format: Option<String>,
-    /// The platform repository.
+    /// The repository, for `sourceType: git`.
     pub git: Option<GitSpec>,
+    /// The chart, for `sourceType: helm`.
+    pub helm: Option<HelmSpec>,
+    /// The image, for `sourceType: oci`.
+    pub oci: Option<OciSpec>,
     /// Settings that are seldom changed.
     #[serde(default)]
     pub r#override: Override,

@@ -6,6 +6,8 @@ use tandem_manifest::{Object, ObjectId, Problem};
 use tandem_prune::Request;
 pub use tandem_service::time::now;
 
+use super::ReleaseStatus;
+
 const LISTED: usize = 100;
 /// A person approves these, so more of them are listed.
 const HELD_LISTED: usize = 1000;
@@ -58,6 +60,9 @@ pub struct Status {
     pub fights: Notes,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held_deletions: Option<HeldDeletions>,
+    /// The latest release of each chart that has hooks.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub releases: Vec<ReleaseStatus>,
 }
 
 /// Fetching, rendering or applying.
@@ -68,8 +73,8 @@ pub struct Stage {
     pub commit: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_update: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub git_status: Option<GitStatus>,
+    #[serde(flatten)]
+    pub location: Location,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub message: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -77,6 +82,36 @@ pub struct Stage {
     pub error_summary: ErrorSummary,
 }
 
+/// Where a source is. At most one of the fields is set.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Location {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub git_status: Option<GitStatus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub helm_status: Option<HelmStatus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub oci_status: Option<OciStatus>,
+}
+
+/// A chart, with the version or range that the spec asks for.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HelmStatus {
+    pub repo: String,
+    pub chart: String,
+    pub version: String,
+}
+
+/// A folder in an image.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OciStatus {
+    pub image: String,
+    pub dir: String,
+}
+
+/// A folder in a repository, with the revision that the spec asks for.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct GitStatus {
@@ -218,7 +253,7 @@ impl FromIterator<(ObjectId, String)> for Notes {
 }
 
 impl Stage {
-    pub fn new(commit: &str, git_status: &GitStatus, problems: &[Problem]) -> Self {
+    pub fn new(commit: &str, location: &Location, problems: &[Problem]) -> Self {
         let errors: Vec<_> = problems
             .iter()
             .take(ERRORS_LISTED)
@@ -231,7 +266,7 @@ impl Stage {
         };
         Self {
             commit: commit.into(),
-            git_status: Some(git_status.clone()),
+            location: location.clone(),
             errors,
             error_summary,
             ..Self::default()
@@ -348,7 +383,7 @@ mod tests {
     fn status(message: &str) -> Status {
         let problems = vec![Problem::new(code::REJECTED, "x".repeat(50_000)); 10_000];
         Status {
-            sync: Stage::new("abc", &GitStatus::default(), &problems),
+            sync: Stage::new("abc", &Location::default(), &problems),
             conditions: vec![Condition::new(conditions::STALLED, true, "Sync", message)],
             waiting: (0..10_000)
                 .map(|index| (ObjectId::of_namespace(&index.to_string()), String::new()))

@@ -24,7 +24,7 @@ mod run;
 mod source;
 mod templates;
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use serde::Serialize;
 use tandem_manifest::{Manifest, Problem, code};
@@ -33,6 +33,7 @@ pub use self::{
     directory::{Layout, Listing, SourceFile, root_layout},
     folder::Folder,
     gather::MAX_FETCHES,
+    kustomize::releases::RELEASE,
     lookup::{LookupResult, Lookups, Query},
     options::{
         DirectoryOptions, FileParameter, HelmOptions, KustomizeOptions, Options, Parameter,
@@ -46,6 +47,7 @@ pub use self::{
 };
 use self::{
     gather::Gatherer,
+    kustomize::ChartHooks,
     remote::{Archive, Downloads},
     run::{Runner, Trust},
     source::{Source, Tool},
@@ -179,12 +181,28 @@ impl Renderer {
                 source,
                 KustomizeOptions::default(),
                 Trust::Platform,
+                ChartHooks::ByRelease,
             )
         });
         self.0
             .runner
             .render(job.await.map_err(single_problem)?, caller)
             .await
+    }
+
+    /// Renders a chart that [`Renderer::pull_chart`] has returned, with no cluster.
+    pub async fn chart(
+        &self,
+        tree: Arc<dyn Tree>,
+        options: HelmOptions,
+        caller: &Caller,
+    ) -> Result<Rendered, Vec<Problem>> {
+        let job = Gatherer::run(&self.0, caller, move |gatherer| {
+            let source = Source::open(tree, String::new(), App::default(), Arc::default())?;
+            helm::job(gatherer, source, &options, &BTreeMap::new())
+        });
+        let job = job.await.map_err(single_problem)?;
+        self.0.runner.render(job, caller).await
     }
 
     /// Renders one source of an Application.
@@ -230,7 +248,13 @@ impl Renderer {
             Tool::Kustomize(options) => {
                 drop(permit);
                 Gatherer::run(&self.0, caller, move |gatherer| {
-                    kustomize::job(gatherer, source, *options, Trust::Tenant)
+                    kustomize::job(
+                        gatherer,
+                        source,
+                        *options,
+                        Trust::Tenant,
+                        ChartHooks::Together,
+                    )
                 })
                 .await
             }

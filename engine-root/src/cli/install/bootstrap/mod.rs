@@ -16,7 +16,7 @@ use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::jiff::Timestamp;
 use tandem_configsync::{
     controller::Options,
-    rootsync::{Config, DEFAULT_NAME, NAMESPACE, conditions, git::GitSpec},
+    rootsync::{Config, DEFAULT_NAME, NAMESPACE, SourceSpec, conditions, git::GitSpec},
 };
 use tandem_manifest::{Problem, printable};
 use tandem_service::{
@@ -146,7 +146,14 @@ impl Bootstrap {
         let installation = syncs.choose(&self.name, &source, credentials)?;
 
         // The engine in the cluster must be able to use the spec too.
-        let git = Config::of(&installation.sync).git.map_err(Stop::Invalid)?;
+        let source = Config::of(&installation.sync).source;
+        let SourceSpec::Git(git) = source.map_err(Stop::Invalid)? else {
+            return Err(Stop::Failed(anyhow::anyhow!(
+                "the repository declares RootSync {} with a source other than Git; give that one \
+                 another name, or pass --name",
+                self.name
+            )));
+        };
         let mut secrets = installation.secrets.clone();
         secrets.extend(stored_secrets(cluster, &git).await?);
         git.upstream(&secrets)?;

@@ -1,18 +1,146 @@
-//! Fetches the commit that a RootSync names, and watches the Secrets that this needs.
+//! Fetches the commit, chart or image that a RootSync names. The controller and the review commands
+//! both use it.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use tandem_manifest::{Object, Problem, code};
-use tandem_source::git::{Mirrors, Snapshot};
-use tandem_sync::watch::{Reflector, WatchQuery};
-use tokio::sync::Notify;
+use tandem_manifest::{Problem, code};
+use tandem_source::{
+    Tree,
+    git::{Mirrors, Remote, Snapshot},
+    render::{Caller, ChartName, Release, Renderer},
+};
 
-use crate::{
-    controller::Controller,
-    rootsync::git::{GitSpec, Upstream},
+use super::{
+    Source,
+    remotes::{AnyRemote, OwnServer},
+};
+use crate::rootsync::{
+    SourceUpstream,
+    git::Upstream,
+    helm::{ChartOptions, HelmUpstream},
 };
 
 const DEFAULT_BRANCH: &str = "master";
+
+/// What fetches and renders one RootSync's source.
+#[derive(Clone, Copy)]
+pub struct Fetcher<'a> {
+    /// The process's Git mirrors.
+    pub mirrors: &'a Mirrors,
+    /// The process's renderer.
+    pub renderer: &'a Renderer,
+    /// The RootSync's name. Nothing cached is shared with another.
+    pub sync: &'a str,
+}
+
+/// What a source is at one time.
+pub struct Revision {
+    /// The commit's ID, the chart's version, or the hex digits of the image's digest.
+    pub commit: Arc<str>,
+    content: Content,
+}
+
+enum Content {
+    Folder {
+        tree: Arc<dyn Tree>,
+        dir: String,
+        /// Whose credentials a kustomization's bases on the same server get.
+        remote: Remote,
+    },
+    /// It is pulled only when it is to be rendered.
+    Chart(Box<HelmUpstream>, Release),
+}
+
+impl Revision {
+    /// What, besides the commit and the location, decides the objects.
+    pub fn chart_options(&self) -> Option<&ChartOptions> {
+        match &self.content {
+            Content::Folder { .. } => None,
+            Content::Chart(helm, _) => Some(&helm.options),
+        }
+    }
+}
+
+impl Fetcher<'_> {
+    /// Finds what the source is now, and checks its signature.
+    pub async fn revision(&self, upstream: SourceUpstream) -> Result<Revision, Problem> {
+        Ok(match upstream {
+            SourceUpstream::Git(git, dir) => {
+                let snapshot = fetch_commit(self.mirrors, &git).await?;
+                Revision {
+                    commit: snapshot.commit().id.as_str().into(),
+                    content: Content::Folder {
+                        tree: Arc::new(snapshot),
+                        dir,
+                        remote: git.remote,
+                    },
+                }
+            }
+            SourceUpstream::Helm(helm) => {
+                let caller = self.downloader(OwnServer::of_chart(&helm));
+                let release = self.renderer.find_chart(chart_name(&helm), &caller).await?;
+                Revision {
+                    commit: release.version.as_str().into(),
+                    content: Content::Chart(helm.into(), release),
+                }
+            }
+            SourceUpstream::Oci(oci) => {
+                let caller = self.downloader(OwnServer::of_image(&oci));
+                let keys = oci.keys.as_ref();
+                let image = self.renderer.image(&oci.image, keys, &caller).await?;
+                Revision {
+                    commit: image.digest.trim_start_matches("sha256:").into(),
+                    content: Content::Folder {
+                        tree: image.tree,
+                        dir: oci.dir,
+                        remote: Remote::new(""),
+                    },
+                }
+            }
+        })
+    }
+
+    /// The revision's files, ready to render.
+    pub async fn open(&self, revision: Revision) -> Result<Source, Problem> {
+        let (tree, path, remote, chart) = match revision.content {
+            Content::Folder { tree, dir, remote } => (tree, dir, remote, None),
+            Content::Chart(helm, release) => {
+                let caller = self.downloader(OwnServer::of_chart(&helm));
+                let chart = chart_name(&helm);
+                let tree = self.renderer.pull_chart(chart, &release, &caller).await?;
+                (tree, String::new(), Remote::new(""), Some(helm.options))
+            }
+        };
+        let remotes = AnyRemote {
+            mirrors: self.mirrors.clone(),
+            platform: remote,
+        };
+        Ok(Source {
+            renderer: self.renderer.clone(),
+            tree,
+            path,
+            chart,
+            caller: Caller::new(self.sync, Arc::new(remotes)),
+        })
+    }
+
+    /// Every poll asks the server, unless the version or digest is exact.
+    fn downloader(&self, server: OwnServer) -> Caller {
+        Caller {
+            max_age: Duration::ZERO,
+            ..Caller::new(self.sync, Arc::new(server))
+        }
+    }
+}
+
+fn chart_name(helm: &HelmUpstream) -> ChartName<'_> {
+    ChartName {
+        repository: &helm.repo,
+        name: &helm.chart,
+        version: &helm.version,
+        pass_credentials: false,
+    }
+}
 
 /// The commit to sync, with its signature checked and its submodules fetched.
 pub async fn fetch_commit(mirrors: &Mirrors, upstream: &Upstream) -> Result<Snapshot, Problem> {
@@ -31,40 +159,4 @@ pub async fn fetch_commit(mirrors: &Mirrors, upstream: &Upstream) -> Result<Snap
     Ok(mirrors
         .with_submodules(snapshot, &|url| Ok(remote.for_submodule(url)))
         .await)
-}
-
-/// A watch on each Secret that `spec.git` names.
-#[derive(Default)]
-pub struct SecretWatches {
-    by_name: BTreeMap<String, Reflector>,
-    changed: Arc<Notify>,
-}
-
-impl SecretWatches {
-    /// Watches the Secrets of `spec` and no others, and returns those that exist.
-    pub async fn read(
-        &mut self,
-        controller: &Controller,
-        spec: &GitSpec,
-    ) -> Result<Vec<Object>, Problem> {
-        let names: Vec<_> = spec.secret_names().collect();
-        self.by_name
-            .retain(|name, _| names.contains(&name.as_str()));
-        for name in names {
-            let watch = self.by_name.entry(name.into()).or_insert_with(|| {
-                let query =
-                    WatchQuery::new("v1", "Secret", &controller.options.namespace).named(name);
-                let changed = self.changed.clone();
-                Reflector::start(&controller.cluster, query, move |_, _| changed.notify_one())
-            });
-            watch.ready().await.map_err(|error| error.problem())?;
-        }
-        let secrets = self.by_name.values().flat_map(Reflector::all);
-        Ok(secrets.map(Arc::unwrap_or_clone).collect())
-    }
-
-    /// Waits until one of the Secrets changes.
-    pub async fn changed(&self) {
-        self.changed.notified().await;
-    }
 }

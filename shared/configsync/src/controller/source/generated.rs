@@ -1,28 +1,15 @@
-//! Keeps the values that the charts in a kustomization's `helmCharts` generate.
-
-use std::sync::Arc;
+//! Keeps the values that a source's charts generate.
 
 use futures::future::BoxFuture;
 use tandem_manifest::Problem;
-use tandem_source::{
-    Tree, blocking,
-    render::{Caller, ChartInfo, Renderer},
-};
+use tandem_source::{blocking, render::ChartInfo};
 use tandem_sync::{
     Applier,
     generated::{GeneratedValueSources, RenderKind, Rerender, Targets},
 };
 
+use super::Source;
 use crate::desired::{DEFAULT_NAMESPACE, Declared, Draft};
-
-/// A platform repository that can be rendered again.
-#[derive(Clone)]
-pub struct Source {
-    pub renderer: Renderer,
-    pub tree: Arc<dyn Tree>,
-    pub path: String,
-    pub caller: Caller,
-}
 
 /// A source as one RootSync has it on one cluster.
 pub struct Rendering<'a> {
@@ -63,18 +50,10 @@ impl Rendering<'_> {
 impl Rerender for Rendering<'_> {
     fn render(&self, run: RenderKind) -> BoxFuture<'_, Result<Targets, Vec<Problem>>> {
         Box::pin(async move {
-            let Source {
-                renderer,
-                tree,
-                path,
-                caller,
-            } = self.source;
-            let caller = Caller {
-                comparison: run != RenderKind::Private,
-                rerun: run != RenderKind::Comparison,
-                ..caller.clone()
-            };
-            let manifests = renderer.root(tree.clone(), path, &caller).await?;
+            let mut source = self.source.clone();
+            source.caller.comparison = run != RenderKind::Private;
+            source.caller.rerun = run != RenderKind::Comparison;
+            let manifests = source.render().await?.manifests;
             let sync = self.applier.owner().name().to_owned();
             let cluster_name = self.cluster_name.map(String::from);
             let declared = blocking(move || {

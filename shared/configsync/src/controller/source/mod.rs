@@ -1,4 +1,5 @@
-//! The source task: polls the repository, and hands each new commit's objects to the sync task.
+//! The source task: polls the repository, chart or image, and hands each new commit's objects to the
+//! sync task. A chart's version and an image's digest count as commits.
 //!
 //! [`run`] polls, [`fetch`] gets a commit, and [`reader`] turns it into objects. The timing is
 //! [`tandem_sync::poll`]'s, with root's policy: each RootSync has a period of its own, every poll
@@ -8,6 +9,8 @@ mod fetch;
 pub mod generated;
 mod reader;
 pub mod remotes;
+mod render;
+mod watches;
 
 use std::{
     sync::Arc,
@@ -15,30 +18,34 @@ use std::{
 };
 
 use tandem_manifest::{Problem, code};
-use tandem_source::git::{self, Remote, Snapshot};
+use tandem_source::git;
 use tandem_sync::poll::{Freshness, PollTimer};
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-pub use self::fetch::fetch_commit;
-use self::{fetch::SecretWatches, reader::Reader};
+pub use self::{
+    fetch::{Fetcher, Revision, fetch_commit},
+    render::Source,
+};
+use self::{reader::Reader, watches::ReferenceWatches};
 use super::worker::Worker;
 use crate::{
     desired::Declared,
     rootsync::{
-        GitStatus, Settings,
-        git::{DEFAULT_PERIOD, GitSpec},
+        Location, Settings, SourceSpec, SourceUpstream, git::DEFAULT_PERIOD, helm::ChartOptions,
     },
 };
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
+/// A chart's period is an hour by default, which is too long to wait after a failure.
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
 /// What a poll found.
 #[derive(Clone)]
 pub(super) struct Fetched {
     pub trigger: Trigger,
-    /// The repository, revision and folder that were polled.
-    pub location: GitStatus,
+    /// What was polled.
+    pub location: Location,
     /// Empty if none could be fetched.
     pub commit: Arc<str>,
     pub format: Format,
@@ -53,11 +60,12 @@ pub(super) struct Trigger {
     pub sync_request: String,
 }
 
-/// How a folder's manifests are read.
+/// How a source's manifests are read.
 #[derive(Clone, Copy)]
 pub(super) enum Format {
     Plain,
-    Kustomize,
+    /// By Kustomize or Helm.
+    Rendered,
 }
 
 /// The stage at which a poll failed, and why.
@@ -78,6 +86,15 @@ impl Trigger {
 }
 
 impl Failure {
+    /// A failure to fetch.
+    fn of(problem: Problem) -> Self {
+        if problem.code == code::INVALID_ROOTSYNC {
+            Self::Spec(vec![problem])
+        } else {
+            Self::Source(vec![problem])
+        }
+    }
+
     fn problems(&self) -> &[Problem] {
         match self {
             Self::Spec(problems) | Self::Source(problems) | Self::Rendering(problems) => problems,
@@ -85,7 +102,9 @@ impl Failure {
     }
 
     fn is_transient(&self) -> bool {
-        self.problems().iter().any(git::is_transient)
+        let is_transient =
+            |problem: &Problem| git::is_transient(problem) || problem.code == code::DOWNLOAD_FAILED;
+        self.problems().iter().any(is_transient)
     }
 }
 
@@ -111,33 +130,35 @@ impl Fetched {
             Ok(_) => info!(commit = %self.commit, "read a commit"),
             Err(failure) => {
                 let problem = failure.problems().first().map(ToString::to_string);
-                warn!(commit = %self.commit, problem, "cannot read the repository");
+                warn!(commit = %self.commit, problem, "cannot read the source");
             }
         }
     }
 }
 
-/// Polls at each period, and at once when the spec, one of its Secrets or the sync request
+/// Polls at each period, and at once when the spec, one of its references or the sync request
 /// changes. Sends only results that differ from the last.
 pub(super) async fn run(worker: Arc<Worker>, commits: watch::Sender<Option<Fetched>>) {
     let mut settings_changes = worker.watch_settings();
-    let mut poller = Poller {
-        reader: Reader::new(worker.clone()),
-        worker,
-        secrets: SecretWatches::default(),
-        period: DEFAULT_PERIOD,
-        cached: None,
-    };
+    let mut poller = Poller::new(worker);
     let mut timer = PollTimer::new(Instant::now());
     loop {
         let settings = settings_changes.borrow_and_update().clone();
         let fetched = poller.poll(&settings).await;
-        let delay = if fetched.declared.as_ref().is_err_and(Failure::is_transient) {
-            timer.record_failure();
-            timer.retry_delay(FIRST_RETRY, poller.period)
-        } else {
-            timer.reset_backoff();
-            poller.period
+        let longest_retry = poller.period.min(LONGEST_RETRY);
+        let delay = match &fetched.declared {
+            Err(failure) if failure.is_transient() => {
+                timer.record_failure();
+                timer.retry_delay(FIRST_RETRY, longest_retry)
+            }
+            Err(_) => {
+                timer.reset_backoff();
+                longest_retry
+            }
+            Ok(_) => {
+                timer.reset_backoff();
+                poller.period
+            }
         };
         timer.schedule_in(delay, Freshness::NEW);
         let is_new = commits
@@ -157,47 +178,63 @@ pub(super) async fn run(worker: Arc<Worker>, commits: watch::Sender<Option<Fetch
         };
         tokio::select! {
             () = timer.wait_for_schedule() => {}
-            () = poller.secrets.changed() => {}
+            () = poller.references.changed() => {}
             true = triggered => {}
         }
     }
 }
 
+/// Reads the source as it is now.
+pub(super) async fn read_once(worker: Arc<Worker>) -> Result<Arc<Declared>, Vec<Problem>> {
+    let settings = worker.settings();
+    let fetched = Poller::new(worker).poll(&settings).await;
+    fetched
+        .declared
+        .map_err(|failure| failure.problems().to_vec())
+}
+
 struct Poller {
     worker: Arc<Worker>,
-    secrets: SecretWatches,
+    references: ReferenceWatches,
     reader: Reader,
     /// From the last valid spec.
     period: Duration,
     /// The last commit that was read, unless reading it again might give another result.
-    cached: Option<Fetched>,
+    cached: Option<(Fetched, Option<ChartOptions>)>,
 }
 
 impl Poller {
+    fn new(worker: Arc<Worker>) -> Self {
+        Self {
+            reader: Reader::new(worker.clone()),
+            worker,
+            references: ReferenceWatches::default(),
+            period: DEFAULT_PERIOD,
+            cached: None,
+        }
+    }
+
     async fn poll(&mut self, settings: &Settings) -> Fetched {
         let trigger = Trigger::of(settings);
-        let location = settings
-            .config
-            .git
-            .as_ref()
-            .map(location)
-            .unwrap_or_default();
-        let (remote, snapshot) = match self.fetch(settings).await {
-            Ok(found) => found,
-            Err(failure) => {
-                return Fetched {
-                    trigger,
-                    location,
-                    commit: Arc::default(),
-                    format: Format::Plain,
-                    declared: Err(failure),
-                };
-            }
+        let source = settings.config.source.as_ref();
+        let location = source.map(SourceSpec::location).unwrap_or_default();
+        let failed = |failure| Fetched {
+            trigger: trigger.clone(),
+            location: location.clone(),
+            commit: Arc::default(),
+            format: Format::Plain,
+            declared: Err(failure),
         };
-        let commit: Arc<str> = snapshot.commit().id.as_str().into();
-        if let Some(cached) = &self.cached
+        let revision = match self.fetch(settings).await {
+            Ok(revision) => revision,
+            Err(failure) => return failed(failure),
+        };
+        let commit = revision.commit.clone();
+        let options = revision.chart_options().cloned();
+        if let Some((cached, cached_options)) = &self.cached
             && cached.commit == commit
             && cached.location == location
+            && *cached_options == options
         {
             // A requested sync retries a failure, and finds out again which generated values exist.
             let needs_no_new_read = cached.declared.is_ok() && !self.reader.has_generated_values();
@@ -208,7 +245,11 @@ impl Poller {
                 };
             }
         }
-        let (format, declared) = self.reader.read(remote, snapshot, &location.dir).await;
+        let source = match self.fetcher().open(revision).await {
+            Ok(source) => source,
+            Err(problem) => return failed(Failure::of(problem)),
+        };
+        let (format, declared) = self.reader.read(source).await;
         let fetched = Fetched {
             trigger,
             location,
@@ -216,46 +257,34 @@ impl Poller {
             format,
             declared,
         };
-        self.cached = fetched.is_repeatable().then(|| fetched.clone());
+        self.cached = fetched.is_repeatable().then(|| (fetched.clone(), options));
         fetched
     }
 
-    async fn fetch(&mut self, settings: &Settings) -> Result<(Remote, Snapshot), Failure> {
-        let failure = |problem: Problem| {
-            if problem.code == code::INVALID_ROOTSYNC {
-                Failure::Spec(vec![problem])
-            } else {
-                Failure::Source(vec![problem])
-            }
-        };
-        let spec = match &settings.config.git {
+    async fn fetch(&mut self, settings: &Settings) -> Result<Revision, Failure> {
+        let spec = match &settings.config.source {
             Ok(spec) => spec,
             Err(problems) => return Err(Failure::Spec(problems.clone())),
         };
-        let controller = &self.worker.controller;
-        let secrets = self.secrets.read(controller, spec).await.map_err(failure)?;
-        let mut upstream = spec.upstream(&secrets).map_err(failure)?;
-        if let Some(auth) = &controller.options.auth {
-            upstream.remote.auth = auth.clone();
+        let referenced = self.references.read(&self.worker, spec.references()).await;
+        let mut upstream = spec
+            .upstream(&referenced.map_err(Failure::of)?)
+            .map_err(Failure::of)?;
+        if let Some(auth) = &self.worker.controller.options.auth
+            && let SourceUpstream::Git(git, _) = &mut upstream
+        {
+            git.remote.auth = auth.clone();
         }
-        self.period = upstream.period;
-        let snapshot = fetch_commit(&controller.mirrors, &upstream)
-            .await
-            .map_err(failure)?;
-        Ok((upstream.remote, snapshot))
+        self.period = upstream.period();
+        self.fetcher().revision(upstream).await.map_err(Failure::of)
     }
-}
 
-fn location(spec: &GitSpec) -> GitStatus {
-    let revision = if spec.revision.is_empty() {
-        "HEAD"
-    } else {
-        &spec.revision
-    };
-    GitStatus {
-        repo: git::redact(&spec.repo),
-        revision: revision.into(),
-        branch: spec.branch.clone(),
-        dir: spec.dir.clone(),
+    fn fetcher(&self) -> Fetcher<'_> {
+        let controller = &self.worker.controller;
+        Fetcher {
+            mirrors: &controller.mirrors,
+            renderer: &controller.renderer,
+            sync: self.worker.name(),
+        }
     }
 }

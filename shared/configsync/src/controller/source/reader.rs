@@ -1,18 +1,13 @@
-//! Turns a fetched commit into the objects that it declares for this cluster.
+//! Turns a fetched source into the objects that it declares for this cluster.
 
 use std::{collections::HashMap, mem, sync::Arc};
 
 use tandem_source::{
     Tree, blocking,
-    git::{Remote, Snapshot},
-    render::{Caller, Layout, Listing, root_layout},
+    render::{Layout, Listing, root_layout},
 };
 
-use super::{
-    Failure, Format,
-    generated::{Rendering, Source},
-    remotes::AnyRemote,
-};
+use super::{Failure, Format, Source, generated::Rendering};
 use crate::{
     controller::worker::Worker,
     desired::{Declared, Draft},
@@ -40,17 +35,14 @@ impl Reader {
         self.with_generated.is_some()
     }
 
-    /// Reads the folder `dir` of a commit that was fetched from `remote`.
-    pub async fn read(
-        &mut self,
-        remote: Remote,
-        snapshot: Snapshot,
-        dir: &str,
-    ) -> (Format, Result<Arc<Declared>, Failure>) {
-        let tree: Arc<dyn Tree> = Arc::new(snapshot);
-        let (format, declared) = match self.read_plain(tree.clone(), dir).await {
+    pub async fn read(&mut self, source: Source) -> (Format, Result<Arc<Declared>, Failure>) {
+        let plain = match source.chart {
+            None => self.read_plain(source.tree.clone(), &source.path).await,
+            Some(_) => None,
+        };
+        let (format, declared) = match plain {
             Some(draft) => (Format::Plain, self.expand(draft).await),
-            None => (Format::Kustomize, self.render(remote, tree, dir).await),
+            None => (Format::Rendered, self.render(source).await),
         };
         let declared = declared.map(Arc::new);
         if let Ok(declared) = &declared {
@@ -81,30 +73,11 @@ impl Reader {
         draft
     }
 
-    /// Runs Kustomize, and keeps the values that its charts generated earlier.
-    async fn render(
-        &self,
-        remote: Remote,
-        tree: Arc<dyn Tree>,
-        dir: &str,
-    ) -> Result<Declared, Failure> {
+    /// Runs Kustomize or Helm, and keeps the values that the charts generated earlier.
+    async fn render(&self, source: Source) -> Result<Declared, Failure> {
         let controller = &self.worker.controller;
         let sync = self.worker.name();
-        let remotes = AnyRemote {
-            mirrors: controller.mirrors.clone(),
-            platform: remote,
-        };
-        let source = Source {
-            renderer: controller.renderer.clone(),
-            tree,
-            path: dir.into(),
-            caller: Caller::new(sync, Arc::new(remotes)),
-        };
-        let rendered = source
-            .renderer
-            .root_source(source.tree.clone(), dir, &source.caller)
-            .await
-            .map_err(Failure::Rendering)?;
+        let rendered = source.render().await.map_err(Failure::Rendering)?;
         let mut declared = self
             .expand(Draft::new(sync, Ok(rendered.manifests)))
             .await?;

@@ -11,7 +11,7 @@ use super::{
     sync::Outcome,
 };
 use crate::rootsync::{
-    Condition, GitStatus, HeldDeletions, Notes, Settings, Stage, Status, conditions::*,
+    Condition, HeldDeletions, Location, Notes, Settings, Stage, Status, conditions::*,
 };
 
 /// All that a status is built from.
@@ -32,7 +32,7 @@ pub struct StatusInput<'a> {
 /// The commit that is being applied, which may be older than the one fetched.
 pub struct LastGoodCommit<'a> {
     pub commit: &'a str,
-    pub location: &'a GitStatus,
+    pub location: &'a Location,
     pub unhealthy: Vec<(ObjectId, String)>,
 }
 
@@ -191,8 +191,8 @@ fn rendering_stage(fetched: &Fetched) -> Stage {
     };
     let message = match fetched.format {
         Format::Plain => "Rendering skipped",
-        Format::Kustomize if problems.is_empty() => "Rendering succeeded",
-        Format::Kustomize => "Rendering failed",
+        Format::Rendered if problems.is_empty() => "Rendering succeeded",
+        Format::Rendered => "Rendering failed",
     };
     Stage {
         message: message.into(),
@@ -212,7 +212,7 @@ fn summary(notes: &Notes) -> Option<String> {
 
 /// The status of a RootSync whose inventory cannot be read, so that it can do nothing at all.
 pub fn without_inventory(before: &Status, generation: i64, problem: &Problem) -> Status {
-    let location = before.sync.git_status.clone().unwrap_or_default();
+    let location = before.sync.location.clone();
     Status {
         observed_generation: generation,
         sync: Stage::new(

@@ -4,13 +4,17 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::json;
 use tandem_manifest::{ObjectId, ownership::Engine, redact::known};
-use tandem_sync::{Cluster, Patch, Write, backoff};
-use tokio::{sync::watch, time::sleep};
+use tandem_sync::{Cluster, Error, Patch, Write, backoff};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, warn};
 
-use crate::rootsync::{self, RootSync, Status};
+use crate::rootsync::{self, ReleaseStatus, RootSync, Status};
 
+const STORE_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
 
@@ -18,6 +22,8 @@ const LONGEST_RETRY: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub struct StatusPublisher {
     statuses: watch::Sender<Status>,
+    /// The releases in the status that was last written.
+    stored: watch::Receiver<Vec<ReleaseStatus>>,
     _writer: Arc<AbortOnDropHandle<()>>,
 }
 
@@ -25,10 +31,13 @@ impl StatusPublisher {
     /// Starts from the status that the RootSync has.
     pub fn start(cluster: &Cluster, sync: &RootSync) -> Self {
         let (statuses, receiver) = watch::channel(sync.status.clone());
-        let writer =
-            tokio::spawn(write(cluster.clone(), sync.id.clone(), receiver).in_current_span());
+        let (written, stored) = watch::channel(sync.status.releases.clone());
+        let writer = tokio::spawn(
+            write(cluster.clone(), sync.id.clone(), receiver, written).in_current_span(),
+        );
         Self {
             statuses,
+            stored,
             _writer: Arc::new(AbortOnDropHandle::new(writer)),
         }
     }
@@ -56,6 +65,27 @@ impl StatusPublisher {
         status
     }
 
+    /// The releases that were last published.
+    pub fn releases(&self) -> Vec<ReleaseStatus> {
+        self.read(|status| status.releases.clone())
+    }
+
+    /// Publishes the releases, and waits until the API server has them.
+    pub async fn store_releases(&self, releases: Vec<ReleaseStatus>) -> Result<(), Error> {
+        self.statuses.send_if_modified(|status| {
+            let has_changed = status.releases != releases;
+            status.releases.clone_from(&releases);
+            has_changed
+        });
+        let mut stored = self.stored.clone();
+        match timeout(STORE_TIMEOUT, stored.wait_for(|stored| *stored == releases)).await {
+            Ok(Ok(_)) => Ok(()),
+            _ => Err(Error::Unreachable(
+                "the status, which records the charts' hooks, cannot be written".into(),
+            )),
+        }
+    }
+
     /// Has the last status written again.
     pub fn rewrite(&self) {
         self.statuses.send_modify(|_| {});
@@ -63,7 +93,12 @@ impl StatusPublisher {
 }
 
 /// Writes each published status, or only the latest if the API server is slow.
-async fn write(cluster: Cluster, id: ObjectId, mut statuses: watch::Receiver<Status>) {
+async fn write(
+    cluster: Cluster,
+    id: ObjectId,
+    mut statuses: watch::Receiver<Status>,
+    stored: watch::Sender<Vec<ReleaseStatus>>,
+) {
     let kind = rootsync::kind();
     let write = Write {
         subresource: "status",
@@ -71,7 +106,8 @@ async fn write(cluster: Cluster, id: ObjectId, mut statuses: watch::Receiver<Sta
     };
     let mut failures = 0;
     while failures > 0 || statuses.changed().await.is_ok() {
-        let mut status = json!(*statuses.borrow_and_update());
+        let latest = statuses.borrow_and_update().clone();
+        let mut status = json!(latest);
         known::for_viewers().status(&mut status);
         let patch = json!([{"op": "add", "path": "/status", "value": status}]);
         let written = cluster
@@ -85,7 +121,10 @@ async fn write(cluster: Cluster, id: ObjectId, mut statuses: watch::Receiver<Sta
                 sleep(backoff(failures, FIRST_RETRY, LONGEST_RETRY)).await;
                 failures += 1;
             }
-            _ => failures = 0,
+            _ => {
+                failures = 0;
+                stored.send_replace(latest.releases);
+            }
         }
     }
 }

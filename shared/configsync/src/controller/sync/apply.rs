@@ -134,7 +134,7 @@ impl Reconcile<'_> {
 
     /// What is still awaited of a prerequisite. A Namespace or CRD that exists will do even if its
     /// update has failed.
-    fn why_not_ready(&self, id: &ObjectId) -> Option<String> {
+    pub(super) fn why_not_ready(&self, id: &ObjectId) -> Option<String> {
         let applier = &self.worker.applier;
         let is_up_to_date =
             |target: &Arc<Target>| !matches!(applier.need(target), Need::Create | Need::Update);

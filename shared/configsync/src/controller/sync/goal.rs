@@ -8,13 +8,13 @@ use tandem_sync::{Cluster, Error};
 
 use crate::{
     desired::{Declared, Desired},
-    rootsync::GitStatus,
+    rootsync::Location,
 };
 
 /// The last good commit.
 pub struct Goal {
     pub commit: Arc<str>,
-    pub location: GitStatus,
+    pub location: Location,
     pub declared: Arc<Declared>,
     pub desired: Arc<Desired>,
     /// Why each of [`Desired::unknown_kinds`] is unknown.
@@ -25,7 +25,7 @@ impl Goal {
     pub async fn resolve(
         cluster: &Cluster,
         commit: &Arc<str>,
-        location: &GitStatus,
+        location: &Location,
         declared: &Arc<Declared>,
     ) -> Result<Self, Vec<Problem>> {
         let discovery = discover(cluster, declared).await;

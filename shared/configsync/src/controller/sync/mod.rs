@@ -7,12 +7,13 @@ mod apply;
 mod goal;
 mod prune;
 mod reconcile;
+mod releases;
 mod retries;
 
 use std::{sync::Arc, time::Duration};
 
 use tandem_manifest::{ObjectId, Problem, code};
-use tandem_sync::{Applier, Target, backoff, health};
+use tandem_sync::{Target, backoff, health};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until},
@@ -22,6 +23,7 @@ use self::goal::Goal;
 pub use self::{
     goal::discover,
     reconcile::{Outcome, Reconcile},
+    releases::DeleteHooks,
     retries::Retries,
 };
 use super::{
@@ -30,7 +32,10 @@ use super::{
     status::{LastGoodCommit, Phase, StatusInput, StatusPublisher},
     worker::Worker,
 };
-use crate::{desired::Desired, rootsync::Settings};
+use crate::{
+    desired::Desired,
+    rootsync::{self, Settings},
+};
 
 /// Writes in flight for one RootSync. It leaves half of the client's limit to drift repair.
 const CONCURRENCY: usize = 32;
@@ -200,6 +205,7 @@ impl Syncer {
         let reconcile = Reconcile {
             worker,
             settings,
+            status: &self.status,
             desired: &goal.desired,
             commit: &goal.commit,
             discovery_errors: &goal.discovery_errors,
@@ -242,7 +248,7 @@ impl Syncer {
         let last_good = self.goal.as_ref().map(|goal| LastGoodCommit {
             commit: &goal.commit,
             location: &goal.location,
-            unhealthy: unhealthy(applier, &goal.desired),
+            unhealthy: unhealthy(worker, &goal.desired),
         });
         let applied = applier.select(|tracked| tracked.was_applied().then_some(()));
         let warnings =
@@ -294,11 +300,29 @@ fn needs_timed_retry(problem: &Problem) -> bool {
     .contains(&problem.code)
 }
 
-fn unhealthy(applier: &Applier, desired: &Desired) -> Vec<(ObjectId, String)> {
+/// This RootSync, and those that declare it directly or through others. Their health includes this
+/// one's, so counting it would keep both unhealthy forever.
+fn self_and_ancestors(worker: &Worker) -> Vec<ObjectId> {
+    let id = |name: &str| ObjectId::new(rootsync::GROUP, rootsync::KIND, worker.namespace(), name);
+    let mut others = worker.controller.workers.desired_by_others(worker.name());
+    let mut found = vec![id(worker.name())];
+    while let Some(index) = others
+        .iter()
+        .position(|(_, desired)| found.iter().any(|id| desired.find(id).is_some()))
+    {
+        found.push(id(&others.swap_remove(index).0));
+    }
+    found
+}
+
+fn unhealthy(worker: &Worker, desired: &Desired) -> Vec<(ObjectId, String)> {
+    let applier = &worker.applier;
+    let not_counted = self_and_ancestors(worker);
     let mut unhealthy = Vec::new();
     for target in &desired.targets {
         if let Some(health) = applier.health(&target.id)
             && health.status != health::Status::Healthy
+            && !not_counted.contains(&target.id)
         {
             let separator = if health.message.is_empty() { "" } else { ": " };
             let message = format!("{}{separator}{}", health.status, health.message);

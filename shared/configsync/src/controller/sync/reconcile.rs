@@ -12,15 +12,16 @@ use tandem_sync::{
 
 use super::retries::{Retries, Wait};
 use crate::{
-    controller::{deletion, drift, worker::Worker},
+    controller::{deletion, drift, status::StatusPublisher, worker::Worker},
     desired::Desired,
     rootsync::{APPROVED, Settings},
 };
 
-/// One reconcile in progress. Its two halves are in `apply.rs` and `prune.rs`.
+/// One reconcile in progress. Its steps are in `apply.rs`, `releases/` and `prune.rs`.
 pub struct Reconcile<'a> {
     pub worker: &'a Worker,
     pub settings: &'a Settings,
+    pub status: &'a StatusPublisher,
     pub desired: &'a Desired,
     pub commit: &'a Arc<str>,
     /// Why each of [`Desired::unknown_kinds`] is unknown.
@@ -93,7 +94,10 @@ pub fn awaits_repair(worker: &Worker, plan: &Plan) -> bool {
 impl Reconcile<'_> {
     /// Applies and prunes. Does neither unless the new objects could first be recorded in the
     /// inventory, so that a crash orphans nothing.
-    pub async fn execute(mut self, plan: Plan) -> Outcome {
+    pub async fn execute(mut self, mut plan: Plan) -> Outcome {
+        let held = self.begin_releases().await;
+        plan.steps
+            .retain(|(target, need)| !self.waits_for_hooks(&held, target, need));
         let mut new = Vec::new();
         for (target, need) in &plan.steps {
             if *need == Need::Create && !self.desired.has_unknown_kind(&target.id) {
@@ -103,10 +107,10 @@ impl Reconcile<'_> {
         let recorded = self.worker.applier.intend(new).await;
         if recorded.is_ok() {
             self.apply(&plan.steps).await;
+            self.advance_releases().await;
         }
-        let verdicts = self
-            .plan_deletions(plan.prune_candidates, PrunePurpose::Delete)
-            .await;
+        let candidates = self.without_release_objects(&held, plan.prune_candidates);
+        let verdicts = self.plan_deletions(candidates, PrunePurpose::Delete).await;
         self.remove_used_approval(&verdicts).await;
         match recorded {
             Ok(()) => self.prune(verdicts).await,
@@ -117,9 +121,9 @@ impl Reconcile<'_> {
 
     /// During a pause: lists what would be applied, pruned or released as waiting.
     pub async fn report_pending(mut self, plan: Plan) -> Outcome {
-        let verdicts = self
-            .plan_deletions(plan.prune_candidates, PrunePurpose::Report)
-            .await;
+        self.report_pending_releases();
+        let candidates = self.without_release_objects(&Default::default(), plan.prune_candidates);
+        let verdicts = self.plan_deletions(candidates, PrunePurpose::Report).await;
         self.remove_used_approval(&verdicts).await;
         let mut pending = Vec::new();
         for (target, need) in &plan.steps {

@@ -3,7 +3,6 @@
 //!
 //! The doc comments on [`GitSpec`] are the descriptions in the CRD, line breaks included.
 
-mod secret;
 #[cfg(test)]
 mod tests;
 
@@ -15,7 +14,10 @@ use serde_json::Value;
 use tandem_manifest::{Object, Problem, code};
 use tandem_source::git::{Auth, HostKeys, Remote, Signers, Tls};
 
-use self::secret::{Secret, SecretError};
+use super::{
+    secret::{Secret, SecretError},
+    source,
+};
 
 /// The time between polls, unless the spec gives another.
 pub const DEFAULT_PERIOD: Duration = Duration::from_secs(15);
@@ -167,7 +169,7 @@ impl GitSpec {
             remote,
             revision: self.revision_to_fetch(),
             signers,
-            period: self.period()?,
+            period: source::period(&self.period, DEFAULT_PERIOD).ok_or(GitError::Period)?,
         })
     }
 
@@ -243,13 +245,13 @@ impl GitSpec {
                 auth: self.auth.clone(),
             });
         };
-        Ok(Secret::find("secretRef", name, secrets)?)
+        Ok(Secret::find("spec.git.secretRef", name, secrets)?)
     }
 
     fn tls(&self, secrets: &[Object]) -> Result<Tls, GitError> {
         let mut ca = None;
         if let Some(name) = secret_name(&self.ca_cert_secret_ref) {
-            let secret = Secret::find("caCertSecretRef", name, secrets)?;
+            let secret = Secret::find("spec.git.caCertSecretRef", name, secrets)?;
             if self.no_ssl_verify {
                 return Err(GitError::UnusedCa);
             }
@@ -275,22 +277,6 @@ impl GitSpec {
             Ok(Some(self.proxy.clone()))
         }
     }
-
-    fn period(&self) -> Result<Duration, GitError> {
-        if self.period.is_empty() {
-            return Ok(DEFAULT_PERIOD);
-        }
-        let period = match self.period.parse::<kube::core::Duration>() {
-            Ok(period) if !period.is_negative() => Duration::from(period),
-            _ => return Err(GitError::Period),
-        };
-        // Config Sync's Go client writes an unset period as 0s.
-        Ok(if period.is_zero() {
-            DEFAULT_PERIOD
-        } else {
-            period
-        })
-    }
 }
 
 /// Adds the RootSync's own remedy to the refusal to send a Google token to another host.
@@ -311,7 +297,7 @@ fn check_remote(remote: &Remote) -> Result<(), Problem> {
     Err(problem)
 }
 
-fn secret_name(reference: &Option<SecretRef>) -> Option<&str> {
+pub(super) fn secret_name(reference: &Option<SecretRef>) -> Option<&str> {
     let name = &reference.as_ref()?.name;
     if name.is_empty() { None } else { Some(name) }
 }

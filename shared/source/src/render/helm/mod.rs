@@ -16,7 +16,7 @@ use super::{
     Capabilities, HelmOptions,
     gather::{Gatherer, Mount},
     invalid_option,
-    run::{Job, Program, Trust},
+    run::{Job, Program, Releases, Trust},
     source::Source,
     templates::SERVED,
 };
@@ -81,6 +81,7 @@ pub(super) fn job(
         served_apis,
         folder: source.folder,
         trust: Trust::Tenant,
+        releases: Releases::Unmarked,
     })
 }
 

@@ -6,6 +6,7 @@
 
 mod address;
 mod edit;
+pub(super) mod releases;
 mod walk;
 
 use tandem_manifest::Problem;
@@ -15,15 +16,25 @@ use super::{
     KustomizeOptions,
     gather::Gatherer,
     invalid_option,
-    run::{Job, Program, Trust},
+    run::{Job, Program, Releases, Trust},
     source::Source,
 };
+
+/// Which hooks of a kustomization's charts run together.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum ChartHooks {
+    /// All, as in an Application.
+    Together,
+    /// Those of one release, as in a RootSync.
+    ByRelease,
+}
 
 pub(super) fn job(
     mut gatherer: Gatherer,
     source: Source,
     mut options: KustomizeOptions,
     trust: Trust,
+    hooks: ChartHooks,
 ) -> Result<Job, Problem> {
     if !options.version.is_empty() {
         return Err(invalid_option(
@@ -38,6 +49,7 @@ pub(super) fn job(
             .retain(|path| address::base(path).is_some() || !is_absent(path));
     }
     let mut walk = Walk::new(&mut gatherer);
+    walk.needs_chart_origins = hooks == ChartHooks::ByRelease;
     walk.kustomization(&source.mount, &source.folder, &|fields| {
         edit::apply(fields, &options, &source.variables)
     })?;
@@ -45,6 +57,11 @@ pub(super) fn job(
         "build".into(),
         format!("./{}", source.mount.run_path(&source.folder)),
     ];
+    let releases = match hooks {
+        ChartHooks::ByRelease if walk.has_requested_origins => Releases::MarkAndRemoveOrigins,
+        ChartHooks::ByRelease if !walk.charts.is_empty() => Releases::Mark,
+        _ => Releases::Unmarked,
+    };
     let charts = walk.charts;
     let program = if charts.is_empty() {
         Program::Kustomize
@@ -73,5 +90,6 @@ pub(super) fn job(
         served_apis,
         folder: source.folder,
         trust,
+        releases,
     })
 }

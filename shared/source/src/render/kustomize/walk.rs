@@ -8,7 +8,10 @@ use std::{
 use serde_json::{Map, Value};
 use tandem_manifest::{Digest, Problem, code, read::reject_git_artifacts, yaml};
 
-use super::address::{self, Base};
+use super::{
+    address::{self, Base},
+    releases,
+};
 use crate::render::{
     ChartName,
     directory::kustomization,
@@ -60,6 +63,10 @@ pub(super) struct Walk<'a> {
     depth: usize,
     /// Each chart's folder in the run's workspace.
     pub charts: Vec<String>,
+    /// Whether the output is to tell which kustomization each chart's object came from.
+    pub needs_chart_origins: bool,
+    /// Whether the top kustomization was changed for that.
+    pub has_requested_origins: bool,
 }
 
 /// How an entry names a file.
@@ -85,6 +92,8 @@ impl<'a> Walk<'a> {
             repositories: HashMap::new(),
             depth: 0,
             charts: Vec::new(),
+            needs_chart_origins: false,
+            has_requested_origins: false,
         }
     }
 
@@ -122,6 +131,13 @@ impl<'a> Walk<'a> {
         };
         followed.map_err(|problem| with_default_origin(problem, &path))?;
         self.depth -= 1;
+        if self.depth == 0
+            && self.needs_chart_origins
+            && !self.charts.is_empty()
+            && let Some(fields) = edited.as_object_mut()
+        {
+            self.has_requested_origins = releases::request_origins(fields);
+        }
         let bytes = if edited == original {
             bytes
         } else {

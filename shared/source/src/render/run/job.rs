@@ -14,6 +14,7 @@ use crate::{
     blocking,
     render::{
         Rendered, Settings, SourceType, invalid_option,
+        kustomize::releases,
         paths::{join, origin},
     },
 };
@@ -50,6 +51,15 @@ pub enum Trust {
     Tenant,
 }
 
+/// Whether the objects of a kustomization's charts are annotated with their release.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Releases {
+    Unmarked,
+    /// The kustomization itself asks for origin annotations, so they stay.
+    Mark,
+    MarkAndRemoveOrigins,
+}
+
 /// Everything that decides a render's result.
 pub struct Job {
     pub program: Program,
@@ -63,6 +73,7 @@ pub struct Job {
     /// The source's folder in its tree.
     pub folder: String,
     pub trust: Trust,
+    pub releases: Releases,
 }
 
 impl Job {
@@ -81,8 +92,16 @@ impl Job {
             SourceType::Kustomize
         };
         let charts = output.charts;
+        let marking = self.releases;
+        let mut manifests = blocking(move || self.manifests(&output.bytes)).await?;
+        if marking != Releases::Unmarked {
+            releases::mark(&mut manifests);
+        }
+        if marking == Releases::MarkAndRemoveOrigins {
+            releases::remove_origins(&mut manifests);
+        }
         Ok(Rendered {
-            manifests: blocking(move || self.manifests(&output.bytes)).await?,
+            manifests,
             source_type,
             charts,
         })

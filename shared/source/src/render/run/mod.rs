@@ -27,7 +27,7 @@ use tandem_manifest::{Digest, Object, Problem, code, mask};
 
 pub use self::{
     files::{BadLinks, Files, MAX_INPUT_BYTES, MAX_INPUT_FILES},
-    job::{Job, Program, Trust},
+    job::{Job, Program, Releases, Trust},
     process::MAX_OUTPUT_BYTES,
 };
 use self::{process::Failure, programs::run_step, workspace::Workspace};

@@ -172,9 +172,11 @@ fn a_disruption_budget_does_not_wait_for_pods() {
 }
 
 #[test]
-fn a_root_sync_is_not_judged_by_its_own_health() {
+fn a_root_sync_is_healthy_once_it_is_synced_and_its_objects_are_healthy() {
     let rows = [
-        ("Healthy=False Stalled=False", Healthy),
+        ("Healthy=True Syncing=False Stalled=False", Healthy),
+        ("Healthy=True Syncing=True Stalled=False", Progressing),
+        ("Healthy=False Stalled=False", Progressing),
         ("Stalled=True", Degraded),
     ];
     check("configsync.gke.io/v1beta1", "RootSync", "{}", &rows);

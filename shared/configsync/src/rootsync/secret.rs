@@ -1,4 +1,4 @@
-//! Reads the Secrets that `spec.git` names.
+//! Reads the Secrets that a source names.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use tandem_manifest::Object;
@@ -6,10 +6,10 @@ use tandem_manifest::Object;
 #[derive(Debug, thiserror::Error)]
 pub enum SecretError {
     #[error(
-        "spec.git.{field} names the Secret {secret}, which does not exist; create it in the \
-         RootSync's namespace"
+        "{field} names the Secret {secret}, which does not exist; create it in the \
+         same namespace as this resource"
     )]
-    NotFound { field: &'static str, secret: String },
+    NotFound { field: String, secret: String },
     #[error("the key {key} of the Secret {secret} is missing; add it")]
     MissingKey { key: &'static str, secret: String },
     #[error(
@@ -24,16 +24,12 @@ pub enum SecretError {
 pub struct Secret<'a>(&'a Object);
 
 impl<'a> Secret<'a> {
-    /// `field` is the field of `spec.git` that gives the name.
-    pub fn find(
-        field: &'static str,
-        name: &str,
-        secrets: &'a [Object],
-    ) -> Result<Self, SecretError> {
+    /// `field` is the field of the spec that gives the name.
+    pub fn find(field: &str, name: &str, secrets: &'a [Object]) -> Result<Self, SecretError> {
         match secrets.iter().find(|secret| secret.name() == name) {
             Some(secret) => Ok(Self(secret)),
             None => Err(SecretError::NotFound {
-                field,
+                field: field.into(),
                 secret: name.into(),
             }),
         }
