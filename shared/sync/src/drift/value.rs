@@ -35,28 +35,33 @@ pub(super) fn extends(live: &Value, declared: &Value) -> bool {
 }
 
 /// The manifest without its null fields, which is how `kubectl apply` reads them: charts print a
-/// null for each value that is not set. In an Application's Helm values a null removes one of the
-/// chart's defaults, so those stay.
+/// null for each value that is not set. In Helm values a null removes one of the chart's defaults,
+/// so those stay.
 pub(crate) fn without_nulls(mut object: Object) -> Object {
-    fn strip(value: &mut Value, has_helm_values: bool) {
+    /// `kept` is the name of the fields that hold Helm values.
+    fn strip(value: &mut Value, kept: Option<&str>) {
         match value {
             Value::Array(items) => {
                 for item in items {
-                    strip(item, has_helm_values);
+                    strip(item, kept);
                 }
             }
             Value::Object(fields) => {
                 fields.retain(|_, value| !value.is_null());
                 for (name, value) in fields {
-                    if !(has_helm_values && name == "valuesObject") {
-                        strip(value, has_helm_values);
+                    if kept != Some(name) {
+                        strip(value, kept);
                     }
                 }
             }
             _ => {}
         }
     }
-    let has_helm_values = object.id().is_application_or_set();
-    strip(&mut object.0, has_helm_values);
+    let kept = match object.group() {
+        _ if object.id().is_application_or_set() => Some("valuesObject"),
+        "configsync.gke.io" => Some("values"),
+        _ => None,
+    };
+    strip(&mut object.0, kept);
     object
 }
