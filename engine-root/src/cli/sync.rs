@@ -67,10 +67,15 @@ async fn wait_until_handled(watch: &mut Reflector, sync: &RootSync, requested_at
 /// Whether the status shows the result of the request made at that time, or of a later one.
 pub fn has_handled_request(sync: &RootSync, requested_at: Timestamp) -> bool {
     let status = &sync.status;
+    has_seen_request(sync, requested_at)
+        && (!status.is(conditions::SYNCING) || status.is(conditions::PAUSED))
+}
+
+/// Whether the status comes from a reconcile after the request made at that time.
+pub fn has_seen_request(sync: &RootSync, requested_at: Timestamp) -> bool {
     let last_request = &sync.settings.requests.sync;
-    status.last_handled_request == *last_request
+    sync.status.last_handled_request == *last_request
         && last_request
             .parse()
             .is_ok_and(|time: Timestamp| time >= requested_at)
-        && (!status.is(conditions::SYNCING) || status.is(conditions::PAUSED))
 }

@@ -24,6 +24,7 @@ use tandem_sync::Target;
 
 pub use self::{declared::Declared, draft::Draft};
 use self::{order::Tier, release::Release};
+use crate::rootsync;
 
 /// The namespace of a namespaced object that names none.
 pub const DEFAULT_NAMESPACE: &str = "default";
@@ -86,6 +87,21 @@ impl Desired {
             prerequisites.extend_from_slice(dependencies);
         }
         prerequisites
+    }
+
+    /// Whether an object comes after a RootSync, directly or through other objects.
+    pub fn follows_a_rootsync(&self, id: &ObjectId) -> bool {
+        let mut seen = BTreeSet::new();
+        let mut unvisited = self.prerequisites(id);
+        while let Some(id) = unvisited.pop() {
+            if id.kind_key() == (rootsync::GROUP, rootsync::KIND) {
+                return true;
+            }
+            if seen.insert(id.clone()) {
+                unvisited.extend(self.prerequisites(&id));
+            }
+        }
+        false
     }
 
     /// What must be healthy before a webhook configuration is first created.

@@ -27,6 +27,9 @@ pub mod conditions {
     pub const FIELDS_IGNORED: &str = "FieldsIgnored";
     pub const MANIFEST_WARNING: &str = "ManifestWarning";
     pub const FINALIZING: &str = "ReconcilerFinalizing";
+
+    /// The reason of [`SYNCING`] when only other RootSyncs are waited for.
+    pub const WAITING_FOR_ROOTSYNCS: &str = "WaitingForRootSyncs";
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -11,7 +11,9 @@ use tandem_sync::Cluster;
 use tokio::time::{Instant, sleep};
 
 use crate::cli::{
-    install::local_controller::POLL_INTERVAL, status::describe, sync::has_handled_request,
+    install::local_controller::POLL_INTERVAL,
+    status::describe,
+    sync::{has_handled_request, has_seen_request},
 };
 
 /// How long a stall must last to count. A first sync can fail for a moment, as when a webhook is
@@ -42,6 +44,13 @@ pub async fn follow(
         let is_late = Instant::now() >= deadline;
         let may_recover = is_stalled && !is_late && last_not_stalled.elapsed() <= STALL_GRACE;
         if has_handled_request(&sync, requested_at) && !may_recover {
+            return Ok(sync);
+        }
+        // Only the engine in the cluster runs the other RootSyncs, and it waits for this one's Lease.
+        let syncing = sync.status.true_condition(conditions::SYNCING);
+        if has_seen_request(&sync, requested_at)
+            && syncing.is_some_and(|syncing| syncing.reason == conditions::WAITING_FOR_ROOTSYNCS)
+        {
             return Ok(sync);
         }
         ensure!(

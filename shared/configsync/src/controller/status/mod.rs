@@ -110,7 +110,11 @@ impl StatusInput<'_> {
         let mut syncing = if first_error.is_some() {
             Condition::new(SYNCING, false, stage, "Sync Failed")
         } else if has_work_left {
-            Condition::new(SYNCING, true, stage, "Syncing")
+            let reason = match &self.phase {
+                Phase::Finished(outcome) if outcome.waits_for_rootsyncs => WAITING_FOR_ROOTSYNCS,
+                _ => stage,
+            };
+            Condition::new(SYNCING, true, reason, "Syncing")
         } else {
             Condition::new(SYNCING, false, stage, "Sync Completed")
         };

@@ -36,6 +36,8 @@ pub struct Reconcile<'a> {
 pub struct Outcome {
     pub problems: Vec<Problem>,
     pub waiting: Vec<(ObjectId, String)>,
+    /// Whether all that waits comes after other RootSyncs.
+    pub waits_for_rootsyncs: bool,
     pub terminating: Vec<(ObjectId, String)>,
     /// What has left Git, and stays managed because an Application uses it.
     pub retained: Vec<(ObjectId, String)>,
@@ -116,6 +118,9 @@ impl Reconcile<'_> {
             Ok(()) => self.prune(verdicts).await,
             Err(error) => self.outcome.problems.push(error.problem()),
         }
+        let mut waiting = self.outcome.waiting.iter();
+        self.outcome.waits_for_rootsyncs =
+            waiting.all(|(id, _)| self.desired.follows_a_rootsync(id));
         self.outcome
     }
 
