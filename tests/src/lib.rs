@@ -1,5 +1,6 @@
 //! The harness for the end-to-end tests and the demo. `docs/design/testing.md` is the guide.
 
+pub mod charts;
 pub mod git;
 pub mod manual;
 pub mod pack;

@@ -72,7 +72,7 @@ const CONTROLLER_FLAGS: &[&str] = &[
     "--controllers=garbagecollector,namespace,clusterrole-aggregation,serviceaccount,\
      serviceaccount-token,root-ca-cert-publisher,resourcequota,endpoint,deployment,replicaset,\
      statefulset,daemonset,job,cronjob,ttl-after-finished,persistentvolume-binder,pvc-protection,\
-     pv-protection",
+     pv-protection,disruption",
 ];
 
 const AUDIT_POLICY: &str = "

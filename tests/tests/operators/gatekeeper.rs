@@ -11,6 +11,7 @@ use tandem_tests::{
     root::Root,
     sandbox::{Sandbox, eventually, scratch},
 };
+use tempfile::TempDir;
 
 use crate::{
     isolation::isolated,
@@ -102,6 +103,85 @@ async fn gatekeeper_comes_to_enforce_a_constraint_and_root_rests() -> Result<()>
     .await
 }
 
+/// Gatekeeper's two programs.
+pub struct Gatekeeper {
+    webhook: Operator,
+    audit: Operator,
+    /// The certificate that it has issued.
+    issued: Value,
+    _folders: [TempDir; 2],
+}
+
+impl Gatekeeper {
+    /// Runs them for their Deployments, and waits until the webhooks trust them.
+    pub async fn start(cluster: &Sandbox, webhook_flags: &[&str]) -> Result<Self> {
+        let mount = scratch("certs");
+        let cache = scratch("audit");
+        let certs = format!("--cert-dir={}", mount.path().display());
+        let flags = [
+            &[certs.as_str(), "--metrics-backend=prometheus"],
+            webhook_flags,
+        ]
+        .concat();
+        let webhook = Operator::start(
+            cluster,
+            "gatekeeper",
+            (NAMESPACE, "gatekeeper-controller-manager"),
+            &flags,
+        )
+        .await?;
+
+        // As a kubelet would mount the Secret. Gatekeeper waits for tls.crt, so that comes last.
+        let mut secret = cluster
+            .wait("Secret", NAMESPACE, SECRET, |secret| {
+                secret.0["data"]["tls.key"].is_string()
+            })
+            .await?;
+        let issued = secret.0["data"].take();
+        for key in ["ca.crt", "ca.key", "tls.key", "tls.crt"] {
+            fs::write(
+                mount.path().join(key),
+                BASE64_STANDARD.decode(issued[key].as_str().context(key)?)?,
+            )?;
+        }
+        let cache_dir = format!("--api-cache-dir={}", cache.path().display());
+        let flags = [
+            certs.as_str(),
+            cache_dir.as_str(),
+            "--audit-interval=5",
+            "--health-addr=127.0.0.1:9091",
+            "--metrics-backend=prometheus",
+            "--prometheus-port=8889",
+        ];
+        let audit = Operator::start(
+            cluster,
+            "gatekeeper",
+            (NAMESPACE, "gatekeeper-audit"),
+            &flags,
+        )
+        .await?;
+        eventually("the webhooks trust Gatekeeper", async || {
+            certificate(cluster).await
+        })
+        .await;
+        Ok(Self {
+            webhook,
+            audit,
+            issued,
+            _folders: [mount, cache],
+        })
+    }
+
+    /// Fails if its certificate has changed, or a program has exited.
+    pub async fn stop(self, cluster: &Sandbox) -> Result<()> {
+        ensure!(
+            certificate(cluster).await? == self.issued,
+            "the certificate has changed"
+        );
+        self.webhook.stop().and(self.audit.stop())
+    }
+}
+
 async fn install(release: String) -> Result<()> {
     let cluster = Sandbox::shared().await;
     let mut root = Root::start(cluster).await?;
@@ -110,51 +190,7 @@ async fn install(release: String) -> Result<()> {
 
     // The API server dials the Service's address, which is a loopback one, at the Service's own
     // port.
-    let mount = scratch("certs");
-    let cache = scratch("audit");
-    let certs = format!("--cert-dir={}", mount.path().display());
-    let flags = [certs.as_str(), "--port=443", "--metrics-backend=prometheus"];
-    let webhook = Operator::start(
-        cluster,
-        "gatekeeper",
-        (NAMESPACE, "gatekeeper-controller-manager"),
-        &flags,
-    )
-    .await?;
-
-    // As a kubelet would mount the Secret. Gatekeeper waits for tls.crt, so that comes last.
-    let secret = cluster
-        .wait("Secret", NAMESPACE, SECRET, |secret| {
-            secret.0["data"]["tls.key"].is_string()
-        })
-        .await?;
-    let issued = &secret.0["data"];
-    for key in ["ca.crt", "ca.key", "tls.key", "tls.crt"] {
-        fs::write(
-            mount.path().join(key),
-            BASE64_STANDARD.decode(issued[key].as_str().context(key)?)?,
-        )?;
-    }
-    let cache_dir = format!("--api-cache-dir={}", cache.path().display());
-    let flags = [
-        certs.as_str(),
-        cache_dir.as_str(),
-        "--audit-interval=5",
-        "--health-addr=127.0.0.1:9091",
-        "--metrics-backend=prometheus",
-        "--prometheus-port=8889",
-    ];
-    let audit = Operator::start(
-        cluster,
-        "gatekeeper",
-        (NAMESPACE, "gatekeeper-audit"),
-        &flags,
-    )
-    .await?;
-    eventually("the webhooks trust Gatekeeper", async || {
-        certificate(cluster).await
-    })
-    .await;
+    let gatekeeper = Gatekeeper::start(cluster, &["--port=443"]).await?;
     root.synced(&commit).await?;
     enforces(&root).await;
     cluster
@@ -162,19 +198,7 @@ async fn install(release: String) -> Result<()> {
             it.0["status"]["auditTimestamp"].is_string()
         })
         .await?;
-    // The sandbox runs no controller for PodDisruptionBudgets.
-    eventually("all else is healthy", async || {
-        let sync = cluster.get("RootSync", &root.home, &root.name).await?;
-        let unhealthy = sync.list("/status/unhealthy/objects");
-        ensure!(
-            unhealthy
-                .iter()
-                .all(|it| it.to_string().contains("PodDisruptionBudget")),
-            "{unhealthy:?}"
-        );
-        Ok(())
-    })
-    .await;
+    root.condition("Healthy", "True").await?;
 
     let requests = cluster.audit();
     rests(&requests, root.access.user()).await;
@@ -182,13 +206,9 @@ async fn install(release: String) -> Result<()> {
     root.engine.wait_leading().await?;
     rests(&requests, root.access.user()).await;
 
-    assert!(
-        certificate(cluster).await? == *issued,
-        "the certificate has changed"
-    );
     enforces(&root).await;
     for reason in ["DriftReverted", "DriftDetected", "FightDetected"] {
         assert_eq!(root.events(reason).await?, [""; 0]);
     }
-    webhook.stop().and(audit.stop())
+    gatekeeper.stop(cluster).await
 }

@@ -2,7 +2,9 @@
 //! programs and release manifests that are not ours to distribute; `docs/design/testing.md` names
 //! them.
 
+mod addons;
 mod gatekeeper;
+mod hook_pods;
 mod isolation;
 mod operator;
 mod rollouts;

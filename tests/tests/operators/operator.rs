@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use tandem_manifest::Object;
 use tandem_tests::sandbox::{Program, Sandbox, eventually, scratch};
 use tempfile::TempDir;
 
@@ -22,6 +23,15 @@ pub fn supplied(name: &str) -> Result<PathBuf> {
         file.display()
     );
     Ok(file)
+}
+
+/// The arguments of a Pod's first container, with its namespace filled in as a kubelet would.
+pub fn arguments(pod: &Object) -> Vec<String> {
+    let arguments = pod.list("/spec/containers/0/args").iter();
+    arguments
+        .filter_map(|argument| argument.as_str())
+        .map(|argument| argument.replace("$(POD_NAMESPACE)", pod.namespace()))
+        .collect()
 }
 
 /// A running operator. Dropping it kills it, and shows the end of its log unless the test has
@@ -44,7 +54,7 @@ impl Operator {
         let pod = eventually(&format!("{deployment} has a Pod"), async || {
             let pods = cluster.list("v1/Pod", namespace).await?;
             pods.into_iter()
-                .find(|pod| pod.name().starts_with(deployment))
+                .find(|pod| pod.name().starts_with(deployment) && !pod.is_terminating())
                 .context("there is none")
         })
         .await;
@@ -58,11 +68,7 @@ impl Operator {
             .env("POD_NAMESPACE", namespace)
             .env("POD_NAME", pod.name())
             .current_dir(folder.path())
-            .args(
-                pod.list("/spec/containers/0/args")
-                    .iter()
-                    .filter_map(|argument| argument.as_str()),
-            )
+            .args(arguments(&pod))
             .args(flags);
         let process = program
             .command()

@@ -1,9 +1,11 @@
 //! The root engine, through its binary.
 
+mod addons;
 mod charts;
 mod deletion;
 mod docs;
 mod drift;
+mod hooks;
 mod inventory;
 mod jobs;
 mod manifests;
