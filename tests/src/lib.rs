@@ -1,6 +1,7 @@
 //! The harness for the end-to-end tests and the demo. `docs/design/testing.md` is the guide.
 
 mod architecture;
+pub mod charts;
 pub mod git;
 pub mod manual;
 pub mod pack;
