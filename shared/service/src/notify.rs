@@ -135,18 +135,22 @@ struct Outbox {
 
 /// Why one attempt to deliver a message failed. None shows the URL.
 #[derive(Debug, thiserror::Error)]
-enum Failure {
+pub enum Failure {
     /// The HTTP client could not be built, for this reason.
     #[error("{0}")]
     Client(String),
     /// No response came, for this reason.
     #[error("{0}")]
     Unreachable(String),
+    /// The server may accept the message later.
     #[error("the server answered {status}")]
     Unavailable {
+        /// The response's status.
         status: StatusCode,
+        /// How long the server has said to wait.
         retry_after: Option<Duration>,
     },
+    /// The server does not accept the message.
     #[error("the server answered {0}")]
     Refused(StatusCode),
     /// Slack's redacted explanation.
@@ -162,6 +166,11 @@ impl Notifier {
             "notifications",
             "Notifications, by what became of them",
         );
+    }
+
+    /// Posts a message as it is, for a caller that keeps its own queue and retries.
+    pub async fn post_once(&self, webhook: &Webhook, body: &Value) -> Result<(), Failure> {
+        self.0.post(webhook, body).await
     }
 
     /// Redacts and queues a message of `sender`, a project or a RootSync. It is tried up to four

@@ -1,10 +1,18 @@
 //! Log lines, on standard error. `RUST_LOG` sets the level, `info` by default. Every line is
 //! redacted.
 
-use std::io::{self, IsTerminal, Write};
+use std::{
+    io::{self, IsTerminal, Write},
+    sync::OnceLock,
+};
 
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{Value, json};
 use tandem_manifest::{printable, redact::known};
 use tracing_subscriber::{EnvFilter, field::MakeExt, fmt::format::debug_fn};
+
+/// Set once logging has started.
+static INSTALLED: OnceLock<LogFormat> = OnceLock::new();
 
 /// The form of a log line.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -19,6 +27,7 @@ pub enum LogFormat {
 impl LogFormat {
     /// Starts logging. Only a process's first call counts.
     pub fn install(self) {
+        INSTALLED.get_or_init(|| self);
         let levels = std::env::var("RUST_LOG").unwrap_or_default();
         // kube logs the whole of a response that it cannot parse, and that may be a Secret.
         // russh logs text that a Git server chooses.
@@ -50,6 +59,28 @@ impl LogFormat {
                 .ok(),
         };
     }
+}
+
+/// Logs an audit record as JSON, whatever the log's level. `tracing` cannot nest one value in
+/// another, so this writes the line itself.
+pub fn log_audit_record(record: &Value) {
+    let Some(format) = INSTALLED.get() else {
+        return;
+    };
+    let now = Timestamp::now();
+    let redactor = known::for_log();
+    let line = match format {
+        LogFormat::Text => format!(
+            "{now:.6}  INFO audit {}\n",
+            redactor.json(&record.to_string())
+        ),
+        LogFormat::Json => {
+            let line =
+                json!({"timestamp": now, "level": "INFO", "message": "audit", "audit": record});
+            format!("{}\n", redactor.json(&line.to_string()))
+        }
+    };
+    io::stderr().write_all(line.as_bytes()).ok();
 }
 
 /// The subscriber hands over each line whole, in one write.

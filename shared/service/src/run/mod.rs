@@ -24,7 +24,7 @@ use std::{
 
 pub use args::Args;
 use axum::Router;
-pub use logs::LogFormat;
+pub use logs::{LogFormat, log_audit_record};
 use prometheus_client::{
     metrics::{gauge::Gauge, info::Info},
     registry::Registry,
