@@ -46,7 +46,7 @@ impl Approve {
             "the held deletions have changed since {id} was shown; see `engine-root status`"
         );
         selected
-            .annotate(sync, APPROVED, Some(&deletions.approval))
+            .annotate_as_caller(sync, APPROVED, Some(&deletions.approval))
             .await?;
         print_approved(sync, deletions)?;
 

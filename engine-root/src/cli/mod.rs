@@ -3,6 +3,7 @@
 
 mod approve;
 mod explain;
+mod history;
 mod install;
 mod pause;
 mod review;
@@ -20,6 +21,7 @@ use tandem_service::cli::{self, Connection, Outcome, Output};
 use self::{
     approve::Approve,
     explain::Explain,
+    history::History,
     pause::{Pause, Resume},
     run::Run,
     status::Status,
@@ -71,6 +73,8 @@ enum Command {
     Pause(Pause),
     /// End a pause
     Resume(Resume),
+    /// Show both engines' audit records: who did what, and when
+    History(History),
     /// Run the controller
     Run(Run),
     /// Print the CustomResourceDefinitions that the controller needs
@@ -100,6 +104,7 @@ pub fn main() -> ExitCode {
             Command::Approve(command) => command.run(&connection).await,
             Command::Pause(command) => command.run(&connection).await,
             Command::Resume(command) => command.run(&connection).await,
+            Command::History(command) => command.run(&connection).await,
             Command::Run(command) => command.run(&connection).await,
             Command::Crds(output) => {
                 let format = output.format.unwrap_or_default();

@@ -28,7 +28,9 @@ impl Pause {
             .to_string();
         let selected = self.selection.find(connection).await?;
         for sync in selected.syncs() {
-            selected.annotate(&sync, PAUSED_UNTIL, Some(&until)).await?;
+            selected
+                .annotate_as_caller(&sync, PAUSED_UNTIL, Some(&until))
+                .await?;
             print_line(format!("{}: paused until {until}", sync.name()))?;
         }
         Ok(Outcome::Success)
@@ -45,7 +47,9 @@ impl Resume {
     pub async fn run(self, connection: &Connection) -> anyhow::Result<Outcome> {
         let selected = self.selection.find(connection).await?;
         for sync in selected.syncs() {
-            selected.annotate(&sync, PAUSED_UNTIL, None).await?;
+            selected
+                .annotate_as_caller(&sync, PAUSED_UNTIL, None)
+                .await?;
             let result = if sync.settings.requests.is_paused() {
                 "resumed"
             } else {

@@ -1,4 +1,4 @@
-//! Tells people what happened: logs, Events, metrics and notifications.
+//! Tells people what happened: logs, Events, metrics, notifications and audit records.
 
 use std::{sync::Arc, time::Duration};
 
@@ -6,6 +6,7 @@ use base64::{Engine as _, prelude::BASE64_STANDARD};
 use k8s_openapi::api::core::v1::ObjectReference;
 use parking_lot::Mutex;
 use serde_json::json;
+use tandem_audit::NewRecord;
 use tandem_manifest::{Object, ObjectId, printable};
 use tandem_service::{
     events::Event,
@@ -13,10 +14,12 @@ use tandem_service::{
 };
 use tandem_sync::{Kind, drift::Drift};
 use tokio::{sync::watch, time::Instant};
+use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, info, warn};
 
 use super::{
     Controller,
+    audit::Auditor,
     metrics::{DriftAction, Series},
 };
 use crate::rootsync::{self, Recipient, Settings, Status, conditions};
@@ -42,6 +45,8 @@ pub(super) struct Reporter {
     settings: watch::Receiver<Arc<Settings>>,
     series: Series,
     stall: Mutex<Stall>,
+    auditor: Arc<Auditor>,
+    _request_auditing: AbortOnDropHandle<()>,
 }
 
 #[derive(Clone, Copy)]
@@ -75,7 +80,11 @@ impl Reporter {
         name: &str,
         settings: watch::Receiver<Arc<Settings>>,
     ) -> Self {
+        let auditor = Arc::new(Auditor::new(&controller.audit, settings.clone()));
+        let request_auditing = tokio::spawn(auditor.clone().follow_requests());
         Self {
+            auditor,
+            _request_auditing: AbortOnDropHandle::new(request_auditing),
             controller: controller.clone(),
             name: name.into(),
             settings,
@@ -88,10 +97,20 @@ impl Reporter {
     pub fn changed(&self, id: &ObjectId, action: &'static str) {
         info!(object = %printable(&id.to_string()), action);
         self.series.count_operation(action);
+        self.auditor.changed(id, action);
+    }
+
+    /// Waits until an approval is in the audit history, so that its annotation may be removed.
+    pub async fn approval_used(&self) {
+        self.auditor.observe_requests();
+        self.auditor.trail.stored().await;
     }
 
     pub fn drift_reverted(&self, id: &ObjectId, drift: &Drift, is_fight: bool) {
         self.series.count_drift(DriftAction::Reverted);
+        self.auditor
+            .trail
+            .record(NewRecord::drift_reverted(id, drift));
         let warning = Warning::new(DRIFT_REVERTED, Some(id), &format!("{drift}; reverted"));
         self.record(&warning);
         // A fight gets one notification, not one for each repair.
@@ -141,7 +160,10 @@ impl Reporter {
         {
             self.announce("DeletionsHeld", None, &condition.message);
         }
-        self.track_stall(after)
+        let stall_due = self.track_stall(after);
+        let is_stalled = matches!(*self.stall.lock(), Stall::Announced);
+        self.auditor.status_changed(before, after, is_stalled);
+        stall_due
     }
 
     fn track_stall(&self, status: &Status) -> Option<Instant> {

@@ -2,6 +2,7 @@
 //! RootSync.
 
 use k8s_openapi::jiff::Timestamp;
+use tandem_audit::Attribution;
 use tandem_manifest::Object;
 
 /// Annotation: the `approval` of the held deletions that a person has approved.
@@ -15,8 +16,11 @@ pub const SYNC_REQUESTED: &str = "tandem.gitops/sync-requested";
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Requests {
     pub approved: String,
+    pub approved_by: Attribution,
     /// A value that is not a time pauses nothing, so that a typo cannot stop drift repair forever.
     pub paused_until: Option<Timestamp>,
+    /// Who has set or removed the pause.
+    pub paused_by: Attribution,
     pub sync: String,
 }
 
@@ -25,7 +29,9 @@ impl Requests {
         let value = |key| sync.annotation(key).unwrap_or_default();
         Self {
             approved: value(APPROVED).into(),
+            approved_by: Attribution::of_annotation(sync, APPROVED),
             paused_until: value(PAUSED_UNTIL).parse().ok(),
+            paused_by: Attribution::of_annotation(sync, PAUSED_UNTIL),
             sync: value(SYNC_REQUESTED).into(),
         }
     }
