@@ -37,11 +37,17 @@ impl Run {
         controller.register(service.registry());
         let work = || {
             let controller = controller.clone();
-            async move { match controller.run().await {} }
+            async move {
+                tokio::select! {
+                    never = controller.clone().run() => match never {},
+                    never = controller.audit.deliver() => match never {},
+                }
+            }
         };
         service
             .lead::<_, run::Error>(cluster.client(), &self.namespace, work)
             .await?;
+        controller.audit.flush().await;
         Ok(Outcome::Success)
     }
 }

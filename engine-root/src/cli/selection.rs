@@ -1,7 +1,8 @@
 //! The flags that select the RootSyncs that a command acts on.
 
 use anyhow::{Context, bail, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
+use tandem_audit::Requester;
 use tandem_configsync::rootsync::{self, RootSync};
 use tandem_manifest::Object;
 use tandem_service::cli::Connection;
@@ -78,7 +79,29 @@ impl Selected {
         key: &str,
         value: Option<&str>,
     ) -> anyhow::Result<()> {
-        let patch = json!({"metadata": {"annotations": {key: value}}});
+        self.patch_annotations(sync, json!({key: value})).await
+    }
+
+    /// The same, with the caller's name beside it for the audit trail.
+    pub async fn annotate_as_caller(
+        &self,
+        sync: &RootSync,
+        key: &str,
+        value: Option<&str>,
+    ) -> anyhow::Result<()> {
+        let username = tandem_audit::username(&self.cluster)
+            .await
+            .context("cannot ask the API server for your user name")?;
+        let mut objects = self.objects.iter();
+        let object = objects
+            .find(|object| object.uid() == sync.uid)
+            .with_context(|| format!("{} has been deleted", sync.name()))?;
+        let annotations = Requester::user(username).annotations(object, key, value);
+        self.patch_annotations(sync, annotations).await
+    }
+
+    async fn patch_annotations(&self, sync: &RootSync, annotations: Value) -> anyhow::Result<()> {
+        let patch = json!({"metadata": {"annotations": annotations}});
         let write = Write::by(FIELD_MANAGER);
         self.cluster
             .patch(

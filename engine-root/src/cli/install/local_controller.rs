@@ -56,6 +56,7 @@ pub async fn run_until<T>(
         never = lead => never,
         () = interrupt.cancelled() => Err(anyhow!("interrupted; run the command again to finish")),
     };
+    controller.audit.flush().await;
     let released = election
         .release()
         .await

@@ -12,6 +12,7 @@
 //! When the RootSync is deleted, [`finalize`] takes the place of all but the status writer.
 
 pub mod applier;
+mod audit;
 pub mod deletion;
 mod drift;
 mod finalize;
@@ -28,6 +29,7 @@ mod worker;
 use std::{convert::Infallible, path::PathBuf, sync::Arc};
 
 use prometheus_client::registry::Registry;
+use tandem_audit::Recorder;
 use tandem_manifest::ownership::Engine;
 use tandem_service::{events::Events, notify::Notifier};
 use tandem_source::{
@@ -67,6 +69,8 @@ pub struct Controller {
     renderer: Renderer,
     live: SharedInformers,
     inventories: InventoryIndex,
+    /// The audit trail. The caller delivers it to the sink, and flushes it before the process ends.
+    pub audit: Recorder,
     events: Events,
     notifier: Notifier,
     metrics: Metrics,
@@ -80,12 +84,21 @@ impl Controller {
             scratch: options.cache_dir.join("render"),
             ..render::Settings::default()
         };
+        let events = Events::new(cluster.client(), ENGINE);
+        let cluster_name = options.cluster_name.clone();
         Arc::new(Self {
             mirrors: Mirrors::new(git::Settings::new(options.cache_dir.join("git"))),
             renderer: Renderer::new(rendering),
             live: SharedInformers::new(Engine::Root, Arc::new(health::assess)),
             inventories: InventoryIndex::start(&cluster, &options.namespace),
-            events: Events::new(cluster.client(), ENGINE),
+            audit: Recorder::start(
+                &cluster,
+                &options.namespace,
+                ENGINE,
+                cluster_name,
+                events.clone(),
+            ),
+            events,
             notifier: Notifier::default(),
             metrics: Metrics::default(),
             workers: WorkerRegistry::default(),
@@ -95,6 +108,7 @@ impl Controller {
     }
 
     pub fn register(&self, registry: &mut Registry) {
+        self.audit.register(registry);
         self.events.register(registry);
         self.notifier.register(registry);
         self.metrics.register(registry);

@@ -174,6 +174,7 @@ impl Reconcile<'_> {
 /// Stores what the approval grants, and then removes its annotation.
 async fn remove_approval(worker: &Worker, approval: &str) -> Result<(), Error> {
     worker.applier.save().await?;
+    worker.reporter.approval_used().await;
     let path = format!("/metadata/annotations/{}", APPROVED.replace('/', "~1"));
     let patch = json!([
         {"op": "test", "path": path, "value": approval},
