@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tandem_audit::Recorder;
 use tandem_service::{election::Fence, events::Events};
 use tandem_sync::{Cluster, InventoryIndex};
 use tenant_state::{clusters::Clusters, retained::Retained, store::Store};
@@ -25,6 +26,8 @@ pub struct Context {
     pub inventories: InventoryIndex,
     /// The data that has outlived its Applications.
     pub retained: Retained,
+    /// The audit trail.
+    pub audit: Recorder,
     /// Publishes Events.
     pub events: Events,
     /// The controllers' metrics.

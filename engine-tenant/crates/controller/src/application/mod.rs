@@ -15,6 +15,7 @@
 //! being deleted, [`finalize`] takes the place of the comparison and the operation.
 
 mod attempt;
+mod audit;
 mod comparison;
 mod destination;
 mod finalize;

@@ -13,6 +13,7 @@ use std::{
 
 use futures::future::join_all;
 use k8s_openapi::jiff::Timestamp;
+use tandem_audit::{NewRecord, Resource, Trail};
 use tandem_manifest::{ObjectId, Problem, code};
 use tandem_service::events::{self, Event};
 use tandem_sync::{
@@ -236,6 +237,8 @@ fn announce_repair(reconcile: &Reconcile, target: &Target, drift: &Drift) {
         .related(events::reference(&target.object()));
     worker.shared.events.publish(event);
     worker.metrics.count_repair();
+    let resource = Resource::of(reconcile.app, reconcile.app.project());
+    Trail::new(&worker.shared.audit, resource).record(NewRecord::drift_reverted(&target.id, drift));
 }
 
 fn fight_problem(target: &Target, drift: &Drift) -> Problem {

@@ -139,7 +139,10 @@ impl Worker {
             }
         };
         match exit {
-            Exit::Deleted => Box::pin(self.reconciler.close(&self.context)).await,
+            Exit::Deleted => {
+                self.writer.close();
+                Box::pin(self.reconciler.close(&self.context)).await;
+            }
             Exit::Reassigned => {}
         }
     }

@@ -4,6 +4,7 @@
 //! through [`writes`]. [`rollout`] then starts the syncs that are due, and [`status`] reports.
 
 mod alerts;
+mod audit;
 mod finalize;
 mod generation;
 mod members;

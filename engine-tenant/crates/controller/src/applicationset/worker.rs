@@ -10,6 +10,7 @@ use std::{
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
+use tandem_audit::{Resource, Trail};
 use tandem_manifest::{Object, Problem};
 use tandem_sync::poll::PollTimer;
 use tenant_appset::{GeneratorContext, Set, plan};
@@ -31,7 +32,7 @@ use tokio::{
 use super::{
     Args, SetKey,
     alerts::{self, AlertMetrics},
-    finalize,
+    audit, finalize,
     generation::GenerationCache,
     rollout::{self, REFRESH_RETRY, RefreshRequests},
     status::{Findings, Generated},
@@ -68,7 +69,7 @@ pub struct Worker {
 impl Worker {
     pub fn new(context: Context, args: Args) -> Self {
         Self {
-            writes: Writes::new(context.hub.clone()),
+            writes: Writes::new(context.hub.clone(), context.audit.clone()),
             polls: PollTimer::new(Instant::now()),
             generations: GenerationCache::default(),
             refreshes: RefreshRequests::default(),
@@ -81,8 +82,11 @@ impl Worker {
     /// Returns when the set is gone.
     pub async fn run(mut self, sets: Informer<ApplicationSet>, key: SetKey, wake: Arc<Notify>) {
         let metrics = AlertMetrics::new(&self.context.metrics, &key);
+        let mut trail = Trail::new(&self.context.audit, Resource::default());
         while let Some(object) = sets.get(&key.namespace, &key.name) {
             metrics.show(&object);
+            trail.set_resource(Resource::of(&object, object.project()));
+            audit::observe_pause(&trail, &object);
             let started = Instant::now();
             self.requeue_delay = self.context.poll;
             let store = &self.context.store;
@@ -100,7 +104,7 @@ impl Worker {
                 self.requeue_within(WATCH_RETRY);
             } else {
                 let watch_problem = watch_error.map(|error| error.problem());
-                Box::pin(self.reconcile(&object, &apps, watch_problem)).await;
+                Box::pin(self.reconcile(&object, &apps, watch_problem, &trail)).await;
             }
             sleep(started.elapsed().clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
             timeout(self.requeue_delay, wake.notified()).await.ok();
@@ -123,6 +127,7 @@ impl Worker {
         object: &ApplicationSet,
         apps: &[Arc<Application>],
         watch_problem: Option<Problem>,
+        trail: &Trail,
     ) {
         let engine_namespace = &self.context.namespace;
         let configuration = self.context.store.configuration();
@@ -150,7 +155,7 @@ impl Worker {
             (Err(problems), None) => findings.invalid = problems,
             (Ok(set), None) => {
                 finalize::update_finalizer(&mut finalizers, &set, policy, &owned);
-                findings.generated = Some(self.converge(object, &set, apps).await);
+                findings.generated = Some(self.converge(object, &set, apps, trail).await);
                 findings.notices = set.notices();
             }
         }
@@ -172,6 +177,7 @@ impl Worker {
         object: &ApplicationSet,
         set: &Set,
         apps: &[Arc<Application>],
+        trail: &Trail,
     ) -> Generated {
         let period = self.poll_period(set, apps);
         self.polls.schedule_after_cutoff(period);
@@ -193,6 +199,12 @@ impl Worker {
         self.requeue_within(period.saturating_sub(self.polls.cutoff().elapsed()));
         if generated.generation.has_failed() {
             self.requeue_within(GENERATOR_RETRY);
+        }
+        let deletion = generated.plan.deletion.as_ref();
+        // A failed generator plans no deletion, and a hold outlasts that.
+        if deletion.is_some() || !generated.generation.has_failed() {
+            audit::observe_deletion(trail, object, deletion);
+            trail.stored().await;
         }
         self.writes.carry_out(&generated.plan).await;
         if let Some(decision) = &generated.decision {

@@ -11,6 +11,7 @@ use std::{
 
 use futures::future::join_all;
 use serde_json::Value;
+use tandem_audit::{Recorder, actor_key};
 use tandem_manifest::{
     Object, ObjectId, Problem,
     ownership::Engine,
@@ -19,7 +20,7 @@ use tandem_manifest::{
 use tandem_sync::{Cluster, Error, Patch, Propagation, Write, prune};
 use tenant_appset::plan::Plan;
 use tenant_model::{
-    application::{Application, operation::Operation},
+    application::{Application, OPERATION_REQUEST, operation::Operation},
     applicationset::{ApplicationSet, kind, status::Status},
     schema::application_kind,
     stored_status,
@@ -57,6 +58,7 @@ impl Verb {
 
 pub struct Writes {
     hub: Cluster,
+    audit: Recorder,
     /// Objects at resource versions that have been written over; empty for one that did not exist.
     superseded: HashSet<(ObjectId, String)>,
     written_at: Instant,
@@ -72,10 +74,27 @@ fn conditional(mut patch: Value, object: &Object) -> Value {
     patch
 }
 
+/// The Application with an operation, and with the annotation that says that the engine has
+/// requested it. The replica that runs it may be another.
+async fn with_own_operation(
+    app: &Application,
+    operation: &Operation,
+    audit: &Recorder,
+) -> Result<Object, Error> {
+    let mut object = app.with_operation(operation);
+    if app.operation() != Some(Ok(operation)) {
+        let engine = audit.requester(None).await?;
+        let actor = engine.actor_annotation(OPERATION_REQUEST, app.uid(), operation);
+        object.set_annotation(&actor_key(OPERATION_REQUEST), &actor);
+    }
+    Ok(object)
+}
+
 impl Writes {
-    pub fn new(hub: Cluster) -> Self {
+    pub fn new(hub: Cluster, audit: Recorder) -> Self {
         Self {
             hub,
+            audit,
             superseded: HashSet::new(),
             written_at: Instant::now(),
             problems: Vec::new(),
@@ -195,6 +214,7 @@ impl Writes {
         patches: Vec<(&Arc<Application>, ApplicationPatch<'_>)>,
     ) -> Vec<String> {
         let hub = &self.hub.clone();
+        let audit = &self.audit.clone();
         let kind = &application_kind();
         let mut not_patched = Vec::new();
         for batch in patches.chunks(BATCH) {
@@ -213,8 +233,8 @@ impl Writes {
                     }
                     // A merge would leave parts of an operation that is being replaced.
                     ApplicationPatch::Operation(operation) => {
-                        hub.replace(kind, &app.with_operation(operation), as_engine())
-                            .await
+                        let requested = with_own_operation(app, operation, audit).await?;
+                        hub.replace(kind, &requested, as_engine()).await
                     }
                 }
             }));

@@ -49,6 +49,14 @@ pub const DELETION_APPROVED: &str = "argocd.argoproj.io/deletion-approved";
 /// Annotation: the `approval` of the held deletions that may go ahead. It is removed once it has
 /// been read. The guard lets the engine write this domain on an Application that root owns.
 pub const APPROVED: &str = "tenant.tandem.gitops/approved-deletion";
+/// Names the `operation` field as a request. Only its actor annotation, which says who has written
+/// the field, has this in its key.
+pub const OPERATION_REQUEST: &str = "tenant.tandem.gitops/operation";
+/// The annotations that say who has written `operation` and [`APPROVED`].
+pub const ACTOR_ANNOTATIONS: [&str; 2] = [
+    "tenant.tandem.gitops/operation.actor",
+    "tenant.tandem.gitops/approved-deletion.actor",
+];
 /// Annotation: whoever sets it expects nothing to be deployed, so it must not be ignored.
 pub const SKIP_RECONCILE: &str = "argocd.argoproj.io/skip-reconcile";
 /// Annotation: how long each wait of an operation may last, in place of `--wait-timeout`.

@@ -61,6 +61,12 @@ impl ApplicationSet {
             .get_or_init(|| SetOutline::read(self.raw_spec()))
     }
 
+    /// Whether its rollout is paused. A misspelt value must still pause it.
+    pub fn is_paused(&self) -> bool {
+        self.annotation(PAUSED)
+            .is_some_and(|value| value != "false")
+    }
+
     /// The project that its template names, which may itself be a template.
     pub fn project(&self) -> &str {
         &self.outline().template.project

@@ -183,6 +183,8 @@ impl Session {
         patch_rollout(&tree.cluster, rollout, action).await?;
         let description = format!("ran {} on {id}", action.name());
         self.audit(app, "ResourceActionRan", &description);
+        self.record_on(app, tandem_audit::Action::RolloutActionRun, &description)
+            .await;
         Ok(rollout.clone())
     }
 }

@@ -1,6 +1,7 @@
 //! Deletes Applications, and approves the deletions that an Application or a set holds.
 
 use serde_json::{Value, json};
+use tandem_audit::Action;
 use tandem_manifest::{Object, Owner, ownership::CASCADE};
 use tandem_sync::{Patch, Propagation};
 use tenant_model::{
@@ -51,6 +52,7 @@ impl Session {
 
     /// Approves the held deletions, and returns them. If an `id` is given, it must be theirs.
     pub async fn confirm_deletion(&self, key: &AppKey, id: Option<&str>) -> Result<HeldDeletions> {
+        let requester = self.requester().await?;
         let build_patch = |app: &App| {
             let held = app.status().held_deletions.clone().unwrap_or_default();
             self.check_approval(app, &held)?;
@@ -64,7 +66,7 @@ impl Session {
             }
             Ok(json!({"metadata": {
                 "resourceVersion": app.resource_version(),
-                "annotations": {APPROVED: held.approval},
+                "annotations": requester.annotations(app, APPROVED, Some(&held.approval)),
             }}))
         };
         let app = self.patch_app(key, build_patch).await?;
@@ -108,7 +110,9 @@ impl Session {
         };
         self.check_set_approval(&set, &held).await?;
         let kind = applicationset::kind();
-        let patch = json!({"metadata": {"uid": set.uid(), "annotations": {APPROVED_DELETION: id}}});
+        let requester = self.requester().await?;
+        let annotations = requester.annotations(&set, APPROVED_DELETION, Some(id));
+        let patch = json!({"metadata": {"uid": set.uid(), "annotations": annotations}});
         let patch = Patch::Merge(&patch);
         self.hub
             .patch(&kind, set.namespace(), name, patch, self.write())
@@ -146,6 +150,8 @@ impl Session {
                 None => "deleted the application, but not its objects",
             };
             self.audit(&app, "DeletionRequested", description);
+            self.record_on(&app, Action::ApplicationDeleted, description)
+                .await;
             return Ok(());
         }
         Err(Error::conflict("the application keeps changing; try again"))

@@ -38,6 +38,7 @@ mod session;
 
 use std::sync::Arc;
 
+use tandem_audit::Recorder;
 use tandem_service::events::Events;
 use tandem_sync::Cluster;
 use tenant_state::{
@@ -79,6 +80,8 @@ pub struct Dependencies<'a> {
     pub checks: &'a WatchedConfig<Checks>,
     /// Publishes Events.
     pub events: &'a Events,
+    /// The audit trail.
+    pub audit: &'a Recorder,
 }
 
 /// The engine's side of the API.
@@ -90,6 +93,7 @@ pub struct Api {
     render_context: RenderContext,
     checks: WatchedConfig<Checks>,
     events: Events,
+    audit: Recorder,
     streams: Arc<Semaphore>,
 }
 
@@ -104,6 +108,7 @@ impl Api {
             reader,
             checks,
             events,
+            audit,
         } = dependencies;
         Arc::new(Self {
             authorizer: Authorizer::start(hub, namespace, store),
@@ -112,6 +117,7 @@ impl Api {
             render_context: RenderContext::new(store.clone(), clusters.clone(), reader.clone()),
             checks: checks.clone(),
             events: events.clone(),
+            audit: audit.clone(),
             streams: Arc::new(Semaphore::new(MAX_STREAMS)),
         })
     }

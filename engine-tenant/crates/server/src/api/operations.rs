@@ -2,10 +2,11 @@
 //! never what.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
+use tandem_audit::{Action, Requester, actor_key};
 use tenant_model::{
     application::{
-        AppKey, Application,
+        AppKey, Application, OPERATION_REQUEST,
         operation::{Initiator, Operation, Selection, Strategy, SyncRequest},
         request, reviewed,
         spec::{Info, Retry, Revisions},
@@ -150,6 +151,14 @@ fn shown_revisions(app: &Application, id: &str) -> Result<Revisions> {
     Ok(revisions)
 }
 
+/// The patch that requests an operation, and says who has.
+fn operation_patch(app: &Application, operation: &Operation, by: &Requester) -> Result<Value> {
+    let mut patch = request::sync(app, operation)?;
+    let actor = by.actor_annotation(OPERATION_REQUEST, app.uid(), operation);
+    patch["metadata"]["annotations"] = json!({actor_key(OPERATION_REQUEST): actor});
+    Ok(patch)
+}
+
 impl Session {
     /// Any revision but the spec's own could be an unreviewed branch, so it needs the `override`
     /// permission.
@@ -174,18 +183,18 @@ impl Session {
         Ok(())
     }
 
-    async fn manual_initiator(&self) -> Result<Initiator> {
-        Ok(Initiator {
-            username: self.initiator().await?,
+    fn manual_initiator(&self, requester: &Requester) -> Initiator {
+        Initiator {
+            username: self.initiator_name(requester),
             automated: false,
-        })
+        }
     }
 
     /// Requests a sync.
     pub async fn sync(&self, key: &AppKey, body: &SyncBody) -> Result<App> {
-        let initiator = self.manual_initiator().await?;
+        let requester = self.requester().await?;
         let app = self
-            .patch_app(key, |app| self.sync_patch(app, body, &initiator))
+            .patch_app(key, |app| self.sync_patch(app, body, &requester))
             .await?;
         let description = if body.dry_run {
             "asked for a dry run"
@@ -197,7 +206,7 @@ impl Session {
     }
 
     /// Checks a request to sync, and returns the patch that starts it.
-    fn sync_patch(&self, app: &App, body: &SyncBody, initiator: &Initiator) -> Result<Value> {
+    fn sync_patch(&self, app: &App, body: &SyncBody, requester: &Requester) -> Result<Value> {
         self.check(app, RbacResource::Applications, RbacAction::Sync)?;
         if body.has_content() {
             return Err(Error::only_through_git(
@@ -218,7 +227,7 @@ impl Session {
             None if pins.is_empty() => Revisions::default(),
             None => sources.at(pins),
         };
-        let mut operation = body.to_operation(at, initiator.clone());
+        let mut operation = body.to_operation(at, self.manual_initiator(requester));
         if body.shown.is_some() {
             operation.info.push(reviewed::info_entry(app));
         }
@@ -231,12 +240,13 @@ impl Session {
         if settings.is_loosened_by(options) {
             self.check(app, RbacResource::Applications, RbacAction::Override)?;
         }
-        Ok(request::sync(app, &operation)?)
+        operation_patch(app, &operation, requester)
     }
 
     /// Requests a rollback to an entry of the history.
     pub async fn rollback(&self, key: &AppKey, body: &RollbackBody) -> Result<App> {
-        let initiator = self.manual_initiator().await?;
+        let requester = self.requester().await?;
+        let initiator = self.manual_initiator(&requester);
         let id = match &body.id {
             Value::String(text) => text.parse().ok(),
             other => other.as_u64(),
@@ -260,7 +270,7 @@ impl Session {
                 self.check(app, RbacResource::Applications, RbacAction::Override)?;
             }
             operation.sync.dry_run = body.dry_run;
-            Ok(request::sync(app, &operation)?)
+            operation_patch(app, &operation, &requester)
         };
         let app = self.patch_app(key, build_patch).await?;
         let description = format!("asked for a rollback to {}", id.unwrap_or_default());
@@ -286,6 +296,8 @@ impl Session {
         let app = self.patch_app(key, build_patch).await?;
         let description = "asked the running operation to stop";
         self.audit(&app, "TerminationRequested", description);
+        self.record_on(&app, Action::SyncTerminated, description)
+            .await;
         Ok(())
     }
 }

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
+use tandem_audit::{Requester, actor_key};
 use tandem_manifest::Object;
-use tandem_sync::{Kind, Propagation};
+use tandem_sync::{Kind, Patch, Propagation};
 use tenant_model::{
     appproject::{AppProject, ListedToken},
     rbac::{Permission, RbacAction, RbacResource},
@@ -16,7 +17,7 @@ use tenant_model::{
 use super::{Error, Result, Session, apps::without_managed_fields};
 use crate::auth::{
     self,
-    token::{self, Record},
+    token::{self, ISSUED, REVOKED, Record},
 };
 
 const DAY: i64 = 24 * 60 * 60;
@@ -176,10 +177,13 @@ impl Session {
         }
         let id = request.id()?;
         let now = auth::now();
-        let issued_by = self.initiator().await?;
+        let requester = self.requester().await?;
+        let issued_by = self.initiator_name(&requester);
         let expires_at = now + request.lifetime()?;
         let (token, record) = Record::issue(&project, role, &id, &issued_by, now, expires_at);
-        let secret = record.secret(&self.namespace);
+        let mut secret = record.secret(&self.namespace);
+        let actor = requester.actor_annotation(ISSUED, project.uid(), &record.digest());
+        secret.set_annotation(&actor_key(ISSUED), &actor);
         match self.hub.create(&secret_kind(), &secret, self.write()).await {
             Ok(_) => {}
             Err(error) if error.is_conflict() => {
@@ -192,6 +196,25 @@ impl Session {
         let description = format!("created the token {id} of role {role}");
         self.audit(&project, "TokenCreated", &description);
         Ok((token, record))
+    }
+
+    /// Deletes a token's Secret, after saying on it who does.
+    async fn revoke(&self, secret: &Object, requester: &Requester) -> Result<()> {
+        let kind = secret_kind();
+        let (namespace, name, uid) = (secret.namespace(), secret.name(), secret.uid());
+        let annotations = requester.annotations(secret, REVOKED, Some("true"));
+        let patch = json!({"metadata": {"uid": uid, "annotations": annotations}});
+        // Nothing may keep a token from being revoked. If this fails, the actor is unknown.
+        self.hub
+            .patch(&kind, namespace, name, Patch::Merge(&patch), self.write())
+            .await
+            .ok();
+        let by_uid =
+            Object(json!({"metadata": {"namespace": namespace, "name": name, "uid": uid}}));
+        self.hub
+            .delete(&kind, &by_uid, Propagation::Background)
+            .await?;
+        Ok(())
     }
 
     /// Revokes the tokens that have this id, or else were issued at this time.
@@ -210,10 +233,9 @@ impl Session {
                 "the token {id:?} of role {role:?}"
             )));
         }
+        let requester = self.requester().await?;
         for StoredToken { record, secret } in tokens {
-            self.hub
-                .delete(&secret_kind(), &secret, Propagation::Background)
-                .await?;
+            self.revoke(&secret, &requester).await?;
             let description = format!("revoked the token {} of role {role}", record.id);
             self.audit(&project, "TokenDeleted", &description);
         }

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+use tandem_audit::{Attribution, NewRecord, Resource};
 use tandem_manifest::{Object, ObjectId, ownership::Engine};
 use tandem_prune::{Batch, Entry, Node, Policy, Request, Verdict, plan};
 use tandem_sync::{
@@ -13,6 +14,7 @@ use tandem_sync::{
 use tenant_model::{
     application::{AppKey, status::HeldDeletions},
     rbac::{Permission, RbacAction, RbacResource},
+    schema::application_kind,
 };
 use tenant_state::retained::{self, RetainedRecord};
 use tracing::info;
@@ -171,6 +173,9 @@ impl Session {
         let Some(mut request) = request else {
             return Ok(shown);
         };
+        if let Some(first) = records.first() {
+            self.record_retained_deletion(first, &shown).await;
+        }
         for entry in &mut entries {
             entry.approved = request.grants.remove(&entry.id).unwrap_or_default();
         }
@@ -185,6 +190,27 @@ impl Session {
             record.delete(&self.hub, &self.namespace).await?;
         }
         Ok(shown)
+    }
+
+    /// Adds the approval to the history of the Application that has left the objects.
+    async fn record_retained_deletion(&self, retained: &RetainedRecord, shown: &HeldDeletions) {
+        let kind = application_kind();
+        let app = Resource {
+            api_version: kind.api_version,
+            kind: kind.kind,
+            namespace: retained.app_namespace.clone(),
+            name: retained.application.clone(),
+            uid: String::new(),
+            project: retained.origin.project.clone(),
+        };
+        let mut record =
+            NewRecord::deletion_approved(&shown.approval, Attribution::default(), None)
+                .with_objects(shown.total, shown.objects.iter().map(|object| &object.id));
+        record.details.message = format!(
+            "approved the deletion of {} retained object(s)",
+            shown.total
+        );
+        self.record(app, record).await;
     }
 
     /// The records with these names. Fails unless the caller may delete each, and all are of one

@@ -5,10 +5,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use serde_json::json;
+use tandem_audit::{Action, Actor, ActorType, NewRecord, Requester, Resource, Trail};
 use tandem_manifest::{Object, ownership::Engine, printable};
 use tandem_service::events::{self, Event};
-use tandem_sync::{Cluster, Kind, Write};
+use tandem_sync::{Cluster, Write};
 use tenant_model::{
     application::Application,
     rbac::{Permission, RbacAction, RbacResource},
@@ -164,20 +164,46 @@ impl Session {
     /// The name under which the caller's actions are recorded. With a kubeconfig, it is what the
     /// API server calls them.
     pub async fn initiator(&self) -> Result<String> {
-        if let Some(caller) = self.caller() {
-            return Ok(caller.name());
+        match self.caller() {
+            Some(caller) => Ok(caller.name()),
+            None => Ok(tandem_audit::username(&self.hub).await?),
         }
-        let kind = Kind {
-            namespaced: false,
-            ..Kind::namespaced(
-                "authentication.k8s.io/v1",
-                "SelfSubjectReview",
-                "selfsubjectreviews",
-            )
+    }
+
+    /// The same, for a caller that has [`Session::requester`] already.
+    pub(super) fn initiator_name(&self, requester: &Requester) -> String {
+        match self.caller() {
+            Some(caller) => caller.name(),
+            None => requester.username().into(),
+        }
+    }
+
+    /// Who makes this session's requests, for the controller's audit records.
+    pub(super) async fn requester(&self) -> Result<Requester> {
+        Ok(match self.principal() {
+            Some(Principal { api, caller, .. }) => {
+                api.audit.requester(Some(&caller.audit_name())).await?
+            }
+            None => Requester::user(tandem_audit::username(&self.hub).await?),
+        })
+    }
+
+    /// Adds what the API has done by itself to the audit trail. With a kubeconfig the engine has no
+    /// part in it, and nothing is recorded.
+    pub(super) async fn record(&self, resource: Resource, mut record: NewRecord) {
+        let Some(Principal { api, caller, .. }) = self.principal() else {
+            return;
         };
-        let review = Object(json!({"apiVersion": kind.api_version, "kind": kind.kind}));
-        let response = self.hub.create(&kind, &review, self.write()).await?;
-        Ok(response.text("/status/userInfo/username").into())
+        record.actor = Actor::verified(ActorType::ApiUser, &caller.audit_name());
+        let trail = Trail::new(&api.audit, resource);
+        trail.record(record);
+        trail.stored().await;
+    }
+
+    /// [`Session::record`] for something that was done to an Application.
+    pub(super) async fn record_on(&self, app: &Application, action: Action, message: &str) {
+        let record = NewRecord::new(action, Actor::unknown(), message);
+        self.record(Resource::of(app, app.project()), record).await;
     }
 
     /// The options for a write under the engine's field manager.
@@ -191,11 +217,7 @@ impl Session {
         let Some(Principal { api, caller, .. }) = self.principal() else {
             return;
         };
-        let token = match caller {
-            Caller::Token(record) => format!(" (token {})", record.id),
-            Caller::Person(_) => String::new(),
-        };
-        let note = printable(&format!("{}{token} {action}", caller.name())).into_owned();
+        let note = printable(&format!("{} {action}", caller.audit_name())).into_owned();
         info!(object = %object.id(), reason, "{note}");
         api.events
             .publish(Event::normal(events::reference(object), reason, note));

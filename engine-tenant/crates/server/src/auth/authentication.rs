@@ -75,6 +75,7 @@ impl Authorizer {
         let wait_for_record = async {
             loop {
                 let secret = tokens.get(&self.namespace, secret_name);
+                let secret = secret.filter(|secret| secret.annotation(token::REVOKED).is_none());
                 match secret.map(|secret| Record::read(&secret)) {
                     Some(record) if is_expected(&record) => return record,
                     _ => tokens.changed().await,

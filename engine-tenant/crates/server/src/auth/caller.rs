@@ -37,6 +37,14 @@ impl Caller {
         }
     }
 
+    /// Their name, and which of a role's tokens they hold.
+    pub fn audit_name(&self) -> String {
+        match self {
+            Self::Token(record) => format!("{} (token {})", self.name(), record.id),
+            Self::Person(_) => self.name(),
+        }
+    }
+
     /// Their groups.
     pub fn groups(&self) -> &[String] {
         match self {

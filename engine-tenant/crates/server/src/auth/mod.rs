@@ -6,6 +6,7 @@
 
 pub mod session;
 pub mod token;
+pub mod token_audit;
 
 mod authentication;
 mod authorization;

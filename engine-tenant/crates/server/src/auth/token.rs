@@ -16,6 +16,12 @@ pub const PREFIX: &str = "tdm1.";
 /// Selects the Secrets of this version's tokens.
 pub const SELECTOR: &str = "tandem.gitops/token=v1";
 
+/// Names the issuing of a token as a request. Only its actor annotation has this in its key.
+pub const ISSUED: &str = "tenant.tandem.gitops/token";
+/// Annotation on a token's Secret: the token is invalid, and the Secret is about to be deleted. A
+/// deletion cannot say who has made it, and this can.
+pub const REVOKED: &str = "tenant.tandem.gitops/revoked";
+
 /// The SHA-256 of a secret value, under a label that keeps its uses apart.
 pub fn derive(label: &str, secret: &str) -> String {
     hex::encode(Sha256::digest(format!("{label}\n{secret}")))

@@ -26,8 +26,9 @@ use tenant_model::{
 };
 
 use super::{Conditions, events};
-use crate::application::reconcile::{
-    MetadataUpdate, Reconcile, Requeue, WorkerContext, is_running, is_syncing,
+use crate::application::{
+    audit::{self, Auditor},
+    reconcile::{MetadataUpdate, Reconcile, Requeue, WorkerContext, is_running, is_syncing},
 };
 
 /// How the Application's `operation` field relates to the latest operation.
@@ -61,6 +62,7 @@ pub struct StatusWriter {
     operation_field: OperationField,
     /// The resource version that the watch last showed.
     watched_version: u64,
+    auditor: Auditor,
 }
 
 impl StatusWriter {
@@ -74,6 +76,7 @@ impl StatusWriter {
             _ => OperationField::Clear,
         };
         Self {
+            auditor: Auditor::new(worker, &app, &status),
             app,
             status,
             operation_field,
@@ -122,6 +125,11 @@ impl StatusWriter {
         }
     }
 
+    /// For an Application that is gone.
+    pub fn close(&mut self) {
+        self.auditor.close(&self.app, &self.status);
+    }
+
     /// Lends the Application and its status to a reconcile.
     pub fn begin_reconcile<'a>(&'a mut self, worker: &'a WorkerContext) -> Reconcile<'a> {
         Reconcile {
@@ -147,10 +155,15 @@ impl StatusWriter {
         metadata: &MetadataUpdate,
     ) -> Result<(), Error> {
         let before = self.app.clone();
+        let is_own_operation = matches!(self.operation_field, OperationField::Unstored(_));
+        self.auditor
+            .observe(&before, &self.status, is_own_operation)
+            .await;
         let redactor =
             known::for_project(before.project()).with(Values::in_spec(before.raw_spec()));
         let mut changes = Vec::from_iter(self.operation_change());
-        changes.extend(metadata_changes(&before, metadata));
+        let removes_operation = !changes.is_empty() && before.has_operation();
+        changes.extend(metadata_changes(&before, metadata, removes_operation));
         if metadata.removes_refresh || self.has_status_changed(worker, &redactor) {
             self.status.reconciled_at = Some(Time(status::now()));
             // `Application::status` gives the stored copies of the sources their credentials back.
@@ -215,17 +228,22 @@ impl StatusWriter {
 }
 
 /// As JSON patch operations.
-fn metadata_changes(app: &Application, update: &MetadataUpdate) -> Vec<Value> {
+fn metadata_changes(
+    app: &Application,
+    update: &MetadataUpdate,
+    removes_operation: bool,
+) -> Vec<Value> {
     let mut changes = Vec::new();
     if update.finalizers != app.finalizers() {
         changes
             .push(json!({"op": "add", "path": "/metadata/finalizers", "value": update.finalizers}));
     }
-    for (key, is_removed) in [
-        (REFRESH, update.removes_refresh),
-        (APPROVED, update.removes_approval),
-    ] {
-        if is_removed && app.annotation(key).is_some() {
+    let mut removed =
+        audit::stale_actor_annotations(app, removes_operation, update.removes_approval);
+    removed.extend(update.removes_refresh.then(|| REFRESH.into()));
+    removed.extend(update.removes_approval.then(|| APPROVED.into()));
+    for key in removed {
+        if app.annotation(&key).is_some() {
             let path = format!("/metadata/annotations/{}", key.replace('/', "~1"));
             changes.push(json!({"op": "remove", "path": path}));
         }
