@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tandem_audit::Recorder;
 use tandem_service::{
     cli::{Connection, Outcome},
     election,
@@ -17,6 +18,7 @@ use tenant_controller::{
 };
 use tenant_server::{
     api::{self, Api, Dependencies},
+    auth::token_audit,
     console, redaction, webhook,
 };
 use tenant_state::{
@@ -74,6 +76,8 @@ pub async fn run(connection: &Connection, args: Args) -> anyhow::Result<Outcome>
     let store = Store::start(&hub, &namespace, &application_namespaces);
     let events = Events::new(hub.client(), ENGINE);
     events.register(service.registry());
+    let audit = Recorder::start(&hub, &namespace, ENGINE, None, events.clone());
+    audit.register(service.registry());
     let mirrors = Mirrors::new(git::Settings::new(service.cache_dir().join("git")));
     service.serve(webhook::routes(&hub, &namespace, &store, &mirrors));
     let context = Context {
@@ -85,6 +89,7 @@ pub async fn run(connection: &Connection, args: Args) -> anyhow::Result<Outcome>
         retained: Retained::start(&hub, &namespace),
         hub: hub.clone(),
         store,
+        audit,
         events,
         poll,
         wait_timeout,
@@ -97,6 +102,7 @@ pub async fn run(connection: &Connection, args: Args) -> anyhow::Result<Outcome>
         reader: &context.integrations.reader,
         checks: &context.integrations.checks,
         events: &context.events,
+        audit: &context.audit,
     });
     service.serve(redaction::layer(
         api::routes::authenticated(&api).merge(console::routes(&api)),
@@ -116,6 +122,8 @@ pub async fn run(connection: &Connection, args: Args) -> anyhow::Result<Outcome>
             never = project::run(&leading) => match never {},
             never = retained::delete_stale_inventories(&leading) => match never {},
             never = retained::drop_outdated_records(&leading) => match never {},
+            never = token_audit::run(&leading.hub, &namespace, &context.audit) => match never {},
+            never = context.audit.deliver() => match never {},
             () = context.integrations.notifications.run() => anyhow::Ok(()),
         }
     };
@@ -128,5 +136,6 @@ pub async fn run(connection: &Connection, args: Args) -> anyhow::Result<Outcome>
             share.then_some(assigned_applications),
         )
         .await?;
+    context.audit.flush().await;
     Ok(Outcome::Success)
 }

@@ -5,7 +5,8 @@ mod show;
 
 use anyhow::{bail, ensure};
 use axum::http::Method;
-use serde_json::{Value, json};
+use serde_json::json;
+use tandem_audit::Requester;
 use tandem_manifest::{Object, printable};
 use tandem_service::cli::{self, Connection, Outcome, Output};
 use tandem_sync::{Cluster, Patch, Write};
@@ -85,12 +86,12 @@ impl Command {
                     set.outline().is_rolling_sync,
                     "{name} has no rollout to pause: its spec.strategy.type is not RollingSync"
                 );
-                annotate(&hub, &set, PAUSED, "true".into()).await?;
+                annotate(&hub, &set, PAUSED, Some("true")).await?;
                 print_result(set.name(), "is paused; syncs that have started will finish")?;
             }
             Action::Resume { name } => {
                 let (hub, set) = self.find(connection, name).await?;
-                annotate(&hub, &set, PAUSED, Value::Null).await?;
+                annotate(&hub, &set, PAUSED, None).await?;
                 print_result(set.name(), "is not paused any more")?;
             }
             Action::Approve { name, id } => {
@@ -103,7 +104,7 @@ impl Command {
                     "the deletion that {name} holds is not {id}; see `engine-tenant appset get \
                      {name}`"
                 );
-                annotate(&hub, &set, APPROVED_DELETION, held.id.clone().into()).await?;
+                annotate(&hub, &set, APPROVED_DELETION, Some(&held.id)).await?;
                 print_approval(set.name(), held)?;
             }
         }
@@ -152,9 +153,16 @@ impl Command {
     }
 }
 
-/// Sets an annotation, or removes it if `value` is null.
-async fn annotate(hub: &Cluster, set: &Object, key: &str, value: Value) -> anyhow::Result<()> {
-    let patch = json!({"metadata": {"uid": set.uid(), "annotations": {key: value}}});
+/// Sets an annotation, or removes it if `value` is `None`, and names the caller for the audit trail.
+async fn annotate(
+    hub: &Cluster,
+    set: &Object,
+    key: &str,
+    value: Option<&str>,
+) -> anyhow::Result<()> {
+    let requester = Requester::user(tandem_audit::username(hub).await?);
+    let annotations = requester.annotations(set, key, value);
+    let patch = json!({"metadata": {"uid": set.uid(), "annotations": annotations}});
     let write = Write::by(FIELD_MANAGER);
     hub.patch(
         &kind(),

@@ -1,9 +1,9 @@
 //! Adopting a live Application, and updating it to match the generated one.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tandem_manifest::{Object, Owner};
 use tenant_model::{
-    application::{APPROVED, Application, DELETION_APPROVED, REFRESH},
+    application::{ACTOR_ANNOTATIONS, APPROVED, Application, DELETION_APPROVED, REFRESH},
     applicationset::{API_VERSION, KIND, spec::ApplicationsSync},
     metadata::Metadata,
 };
@@ -120,12 +120,20 @@ pub fn updated(set: &Set, wanted: &Object, live: &Object) -> Result<Object, Igno
 }
 
 fn copy_preserved_metadata(set: &Set, live: &Object, wanted: &mut Object) {
+    // The engine writes the result, so a template could otherwise name anyone on its word.
+    if let Some(Value::Object(annotations)) = wanted.0.pointer_mut("/metadata/annotations") {
+        annotations.retain(|key, _| !ACTOR_ANNOTATIONS.contains(&key.as_str()));
+    }
     let preserved = &set.spec.preserved_fields;
     let annotations = preserved
         .annotations
         .iter()
         .chain(&set.configured.preserved_annotations);
-    for key in annotations.map(String::as_str).chain(KEPT_ANNOTATIONS) {
+    for key in annotations
+        .map(String::as_str)
+        .chain(KEPT_ANNOTATIONS)
+        .chain(ACTOR_ANNOTATIONS)
+    {
         if let Some(value) = live.annotation(key) {
             wanted.set_annotation(key, value);
         }

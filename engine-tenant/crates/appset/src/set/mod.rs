@@ -13,7 +13,7 @@ use serde_json::Value;
 use tandem_manifest::{Problem, code};
 use tandem_sync::drift::Pattern;
 use tenant_model::{
-    applicationset::{APPROVED_DELETION, ApplicationSet, PAUSED, STEP_TIMEOUT, spec::Spec},
+    applicationset::{APPROVED_DELETION, ApplicationSet, STEP_TIMEOUT, spec::Spec},
     configuration::SetSettings,
     ignore::{self, Expressions},
 };
@@ -128,10 +128,7 @@ impl Set {
             steps,
             ignore_rules,
             preserves_resources: object.outline().preserves_resources,
-            // A misspelt value must still pause the rollout.
-            is_paused: object
-                .annotation(PAUSED)
-                .is_some_and(|value| value != "false"),
+            is_paused: object.is_paused(),
             approval: object
                 .annotation(APPROVED_DELETION)
                 .unwrap_or_default()
