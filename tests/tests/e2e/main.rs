@@ -3,6 +3,7 @@
 
 mod api;
 mod applying;
+mod audit;
 mod delivery;
 mod faults;
 mod fleet;
