@@ -24,7 +24,7 @@ mod run;
 mod source;
 mod templates;
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use serde::Serialize;
 use tandem_manifest::{Manifest, Problem, code};
@@ -33,24 +33,26 @@ pub use self::{
     directory::{Layout, Listing, SourceFile, root_layout},
     folder::Folder,
     gather::MAX_FETCHES,
+    kustomize::releases::RELEASE,
     lookup::{LookupResult, Lookups, Query},
     options::{
         DirectoryOptions, FileParameter, HelmOptions, KustomizeOptions, Options, Parameter,
         Replicas,
     },
     paths::{MAX_ENTRIES, Paths},
-    remote::{ChartName, MAX_CHART_BYTES, MAX_INDEX_BYTES, Release},
-    request::{Access, App, Caller, Capabilities, NoRemotes, Remotes, Request},
+    remote::{ChartName, CosignKeys, Image, MAX_CHART_BYTES, MAX_INDEX_BYTES, Release},
+    request::{Access, App, Caller, Capabilities, GoogleLogin, NoRemotes, Remotes, Request},
     run::{MAX_INPUT_BYTES, MAX_INPUT_FILES, MAX_OUTPUT_BYTES},
     templates::{ChartInfo, MAX_LOOKUPS},
 };
 use self::{
     gather::Gatherer,
+    kustomize::ChartHooks,
     remote::{Archive, Downloads},
     run::{Runner, Trust},
     source::{Source, Tool},
 };
-use crate::{FairSemaphore, Tree, blocking};
+use crate::{FairSemaphore, Tree, blocking, git::google};
 
 /// Each source that is being gathered holds a blocking thread.
 const GATHERERS: usize = 128;
@@ -73,6 +75,8 @@ pub struct Settings {
     pub memory_bytes: u64,
     /// The maximum memory for cached results. Downloads have a separate cache of the same size.
     pub cache_bytes: usize,
+    /// The host and port of Google's metadata server.
+    pub metadata_host: String,
 }
 
 impl Default for Settings {
@@ -85,6 +89,7 @@ impl Default for Settings {
             timeout: Duration::from_secs(90),
             memory_bytes: 1 << 30,
             cache_bytes: 32 << 20,
+            metadata_host: google::metadata_host(),
         }
     }
 }
@@ -176,12 +181,28 @@ impl Renderer {
                 source,
                 KustomizeOptions::default(),
                 Trust::Platform,
+                ChartHooks::ByRelease,
             )
         });
         self.0
             .runner
             .render(job.await.map_err(single_problem)?, caller)
             .await
+    }
+
+    /// Renders a chart that [`Renderer::pull_chart`] has returned, with no cluster.
+    pub async fn chart(
+        &self,
+        tree: Arc<dyn Tree>,
+        options: HelmOptions,
+        caller: &Caller,
+    ) -> Result<Rendered, Vec<Problem>> {
+        let job = Gatherer::run(&self.0, caller, move |gatherer| {
+            let source = Source::open(tree, String::new(), App::default(), Arc::default())?;
+            helm::job(gatherer, source, &options, &BTreeMap::new())
+        });
+        let job = job.await.map_err(single_problem)?;
+        self.0.runner.render(job, caller).await
     }
 
     /// Renders one source of an Application.
@@ -227,7 +248,13 @@ impl Renderer {
             Tool::Kustomize(options) => {
                 drop(permit);
                 Gatherer::run(&self.0, caller, move |gatherer| {
-                    kustomize::job(gatherer, source, *options, Trust::Tenant)
+                    kustomize::job(
+                        gatherer,
+                        source,
+                        *options,
+                        Trust::Tenant,
+                        ChartHooks::Together,
+                    )
                 })
                 .await
             }
@@ -267,6 +294,20 @@ impl Renderer {
         Ok(Arc::new(
             blocking(move || Archive::unpack(&name, &package)).await?,
         ))
+    }
+
+    /// The files of the OCI image `HOST/NAME[:TAG][@DIGEST]`. With `keys`, no layer is downloaded
+    /// unless one of them has signed the image's digest.
+    ///
+    /// A tag is resolved again after [`Caller::max_age`], which takes one request if it has not
+    /// moved. A digest that has been pulled takes none.
+    pub async fn image(
+        &self,
+        reference: &str,
+        keys: Option<&CosignKeys>,
+        caller: &Caller,
+    ) -> Result<Image, Problem> {
+        self.0.downloads.image(reference, keys, caller).await
     }
 
     /// How often Helm or Kustomize has been run for a render.
