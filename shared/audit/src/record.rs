@@ -300,7 +300,9 @@ impl Record {
             &mut details.token_id,
         ];
         for Revision { source, revision } in &mut details.revisions {
-            *source = address(source);
+            // An image's digest is its revision, and what precedes it is no login.
+            let (name, _) = source.rsplit_once("@sha256:").unwrap_or((source, ""));
+            *source = address(name);
             names.extend([source, revision]);
         }
         for AffectedObject { id, change } in &mut details.objects {

@@ -158,9 +158,13 @@ fn has_good_commit(status: &Status) -> bool {
 }
 
 fn revision(stage: &Stage) -> Revision {
-    let source = stage.git_status.as_ref().map(|git| git.repo.clone());
+    let location = &stage.location;
+    let git = location.git_status.as_ref().map(|git| git.repo.clone());
+    let helm = location.helm_status.as_ref();
+    let chart = helm.map(|helm| format!("{}/{}", helm.repo.trim_end_matches('/'), helm.chart));
+    let image = location.oci_status.as_ref().map(|oci| oci.image.clone());
     Revision {
-        source: source.unwrap_or_default(),
+        source: git.or(chart).or(image).unwrap_or_default(),
         revision: stage.commit.clone(),
     }
 }

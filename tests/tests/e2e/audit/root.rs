@@ -170,5 +170,35 @@ async fn records_outlast_a_crash_an_outage_of_the_sink_or_history_and_their_root
     assert_eq!(records(cluster, &flags).await, all);
     let newest = format!("{flags} --name {} --since 1h --limit 2", root.name);
     assert_eq!(records(cluster, &newest).await, all[3..]);
+
+    // Until a hundred more have been deleted.
+    let histories = async || {
+        cluster
+            .select("ConfigMap", &home, "tandem.gitops/audit")
+            .await
+    };
+    let oldest = histories().await?.remove(0);
+    for number in 0..100 {
+        let summary = "tandem.gitops/audit-summary";
+        let mut later: Value =
+            serde_json::from_str(oldest.annotation(summary).unwrap_or_default())?;
+        later["newest"] = "2100-01-01T00:00:00Z".into();
+        let mut copy = Object(
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {
+                "namespace": home,
+                "name": format!("copy-{number}"),
+                "labels": oldest.0["metadata"]["labels"],
+            }}),
+        );
+        copy.set_annotation(summary, &later.to_string());
+        cluster.create(&copy).await?;
+    }
+    root.engine.restart().await?;
+    let other = root.git.repo("other");
+    other.write("README.md", "Nothing yet").commit("Start");
+    root.declare(&format!("{}-other", root.name), &other)
+        .await?;
+    cluster.wait_gone("ConfigMap", &home, oldest.name()).await?;
+    assert_eq!(histories().await?.len(), 101);
     Ok(())
 }

@@ -77,6 +77,12 @@ async fn rest_costs_nothing_one_change_costs_one_write_and_a_restart_costs_none(
     root.sync(&[("a.yaml", &config_map("a", "2"))]).await?;
     root.event("Synced", &root.repo.head()).await;
     assert_eq!(root.on_objects(audit.writes(&user)), ["patch configmaps/a"]);
+    // The commit's audit record is written beside its status.
+    eventually_eq("the commit is recorded", true, async || {
+        let history = root.command(&["history"]).await.stdout;
+        Ok(history.contains(&root.repo.head()))
+    })
+    .await;
 
     let audit = root.cluster.audit();
     let polls = root.repo.polls();
