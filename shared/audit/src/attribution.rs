@@ -20,8 +20,6 @@ use crate::record::{Actor, ActorType, Resource};
 
 /// The policy in the platform repository's `guard/audit.yaml`.
 const POLICY: &str = "tandem-guard-audit";
-/// No request has this name. The guard lets the tenant engine write its domain on what root owns.
-const PROBE: &str = "tenant.tandem.gitops/probe";
 const FIELD_MANAGER: &str = "tandem-audit";
 const FOR_ENGINE: &str = "engine";
 const FOR_API_USER: &str = "api:";
@@ -171,11 +169,22 @@ impl Attribution {
     }
 }
 
+/// A request whose actor annotation no other policy of the guard keeps the engine from writing,
+/// even on a resource that root owns. The server reports only one refusal.
+fn probed_request(kind: &Kind) -> &'static str {
+    match kind.group() {
+        "configsync.gke.io" => "tandem.gitops/sync-requested",
+        _ => "tenant.tandem.gitops/probe",
+    }
+}
+
 /// Whether [`POLICY`] is in force for a resource. The tenant engine may not read policies, and one
 /// that exists may not be bound, so this tries a false name in a dry run. It fails only if the API
 /// server has given no answer.
 pub(crate) async fn is_enforced(cluster: &Cluster, resource: &Resource) -> Result<bool, Error> {
-    let patch = json!({"metadata": {"annotations": {actor_key(PROBE): "probe nobody"}}});
+    let kind = resource.api_kind();
+    let key = actor_key(probed_request(&kind));
+    let patch = json!({"metadata": {"annotations": {key: "probe nobody"}}});
     let write = Write {
         dry_run: true,
         ..Write::by(FIELD_MANAGER)
@@ -183,7 +192,6 @@ pub(crate) async fn is_enforced(cluster: &Cluster, resource: &Resource) -> Resul
     let Resource {
         namespace, name, ..
     } = resource;
-    let kind = resource.api_kind();
     match cluster
         .patch(&kind, namespace, name, Patch::Merge(&patch), write)
         .await
