@@ -485,6 +485,24 @@ async fn a_team_approves_its_own_deletions_and_its_data_outlives_its_app_and_its
     cluster
         .wait_gone("PersistentVolumeClaim", "ledger", "hook")
         .await?;
+    // The whole guard admits the names, although root owns the Application and the project.
+    let history = "history --project ledger --action TokenCreated,DeletionApproved -o json";
+    let history = Program::root()
+        .access(&cluster.admin())
+        .args(history.split(' '));
+    let records = Object(history.output().await.exits(0).json());
+    let actors = records
+        .list("")
+        .iter()
+        .map(|it| json!([it["actor"]["type"], it["actor"]["verified"]]));
+    assert_eq!(
+        json!(Vec::from_iter(actors)),
+        json!([
+            ["KubernetesUser", true],
+            ["ApiUser", true],
+            ["ApiUser", true]
+        ])
+    );
 
     let commit = repos
         .platform
