@@ -147,7 +147,10 @@ impl Entry {
 
     /// Drift comes in bursts, so it may wait for more.
     pub fn is_drift(&self) -> bool {
-        matches!(&self.report, Report::Event { record, .. } if record.action == Action::DriftReverted)
+        match &self.report {
+            Report::Event { record, .. } => record.action == Action::DriftReverted,
+            Report::State { .. } => false,
+        }
     }
 }
 
