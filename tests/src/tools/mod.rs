@@ -25,8 +25,8 @@ const OWN_BINARIES: &str = "TANDEM_BIN_DIR";
 /// Where a conda package has its licence files.
 const LICENCES: &str = "info/licenses";
 
-/// The path of a program in `pins.rs`, such as `kubectl` or `helm`. One in the folder
-/// `TANDEM_BIN_DIR` wins. Blocks while fetching, and panics if that fails.
+/// The path of a program in `pins.rs`, such as `helm`, or `cosign@2` for one major version. One in
+/// the folder `TANDEM_BIN_DIR` wins. Blocks while fetching, and panics if that fails.
 pub fn tool(name: &str) -> PathBuf {
     try_tool(name).unwrap_or_else(|error| panic!("{error:#}"))
 }
@@ -66,11 +66,16 @@ fn own(name: &str) -> Result<Option<PathBuf>> {
 
 /// The folder of a program's bundle, and the program's path in it.
 fn pinned(name: &str) -> Result<(PathBuf, &'static str)> {
+    let (program, major) = match name.split_once('@') {
+        Some((program, major)) => (program, format!("-{major}.")),
+        None => (name, String::new()),
+    };
     let mut programs = BUNDLES
         .iter()
+        .filter(|bundle| bundle.packages[0].0.contains(&major))
         .flat_map(|bundle| bundle.programs.iter().map(move |path| (bundle, path)));
     let (bundle, path) = programs
-        .find(|(_, path)| Path::new(path).ends_with(name))
+        .find(|(_, path)| Path::new(path).ends_with(program))
         .with_context(|| format!("no tool is called {name}"))?;
     let folder = installed(bundle).with_context(|| {
         format!(

@@ -61,6 +61,34 @@ pub(super) const BUNDLES: &[Bundle] = &[
         )],
     },
     Bundle {
+        programs: &["bin/cosign"],
+        packages: &[Package(
+            "cosign-3.0.4-ha1ccbab_0.conda",
+            "047e710de2ebe65c847d811f9f9d8cc39fec1ecca160ef2d38522bd5e825793b",
+        )],
+    },
+    Bundle {
+        programs: &["bin/cosign"],
+        packages: &[Package(
+            "cosign-2.6.0-ha1ccbab_0.conda",
+            "b8fded43825ee49e6a6d54c29f226a676abf45a44c6be21b1840124236dd008f",
+        )],
+    },
+    Bundle {
+        programs: &["bin/crane"],
+        packages: &[Package(
+            "crane-0.21.6-hfc2019e_0.conda",
+            "9ea6c7b64f5599813539a0c28f8a1359efe8fc05ac32fdc30793e0d5927d6ae9",
+        )],
+    },
+    Bundle {
+        programs: &["bin/oras"],
+        packages: &[Package(
+            "oras-1.2.3-ha770c72_0.conda",
+            "29a6081af527826232fa3c2cb7379279060c1ffd4088caba855cbc4961325ce1",
+        )],
+    },
+    Bundle {
         programs: &["bin/prometheus"],
         packages: &[Package(
             "prometheus-2.34.0-ha8f183a_0.tar.bz2",

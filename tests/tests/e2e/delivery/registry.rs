@@ -1,5 +1,8 @@
 //! Charts that the real Helm has pushed to a real OCI registry. `.ci/registry` provides it.
 
+mod images;
+mod publisher;
+
 use std::{
     env,
     fs::{self, File},

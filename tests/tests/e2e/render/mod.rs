@@ -7,6 +7,7 @@ mod confinement;
 mod directory;
 mod fixture;
 mod helm;
+mod images;
 mod kustomize;
 mod lookup;
 mod servers;
