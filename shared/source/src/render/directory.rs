@@ -20,6 +20,8 @@ pub(super) const KUSTOMIZATIONS: [&str; 3] =
     ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 pub(super) const CHART: &str = "Chart.yaml";
 const SKIP_MARKER: &str = "+argocd:skip-file-rendering";
+/// The names that Config Sync skips. It reads every other name that starts with a dot.
+const SKIPPED_BY_ROOT: [&str; 4] = [".git", ".github", ".gitlab", ".gitlab-ci.yml"];
 
 /// What the root engine finds at its path.
 #[derive(Debug)]
@@ -48,18 +50,26 @@ pub struct SourceFile {
     pub version: Option<String>,
     /// Where a symbolic link leads.
     target: Option<String>,
+    /// Whether root reads it only if it has objects; see [`is_tool_settings`].
+    is_hidden: bool,
 }
 
 impl SourceFile {
     /// The file's objects, under the root engine's rules. This call blocks.
     pub fn read(&self, tree: &dyn Tree) -> Result<Vec<Manifest>, Vec<Problem>> {
-        read::file(
-            &self.path,
-            &self.bytes(tree).map_err(|problem| vec![problem])?,
-        )
+        let bytes = self.bytes(tree).map_err(|problem| vec![problem])?;
+        if self.is_skipped(&bytes) {
+            return Ok(Vec::new());
+        }
+        read::file(&self.path, &bytes)
     }
 
-    fn bytes(&self, tree: &dyn Tree) -> Result<Vec<u8>, Problem> {
+    fn is_skipped(&self, bytes: &[u8]) -> bool {
+        self.is_hidden && is_tool_settings(&self.path, bytes)
+    }
+
+    /// The file's content, or that of the file that it links to. This call blocks.
+    pub fn bytes(&self, tree: &dyn Tree) -> Result<Vec<u8>, Problem> {
         tree.read(self.target.as_ref().unwrap_or(&self.path))
     }
 }
@@ -74,6 +84,7 @@ pub fn root_layout(tree: Arc<dyn Tree>, path: &str) -> Result<Layout, Problem> {
             path: top.path.clone(),
             version: top.version.clone(),
             target: None,
+            is_hidden: false,
         };
         return Ok(Layout::Plain(Listing {
             files: vec![file],
@@ -84,8 +95,51 @@ pub fn root_layout(tree: Arc<dyn Tree>, path: &str) -> Result<Layout, Problem> {
         return Ok(Layout::Kustomize);
     }
     let mut listing = Listing::default();
-    list(&paths, &top.path, &Rules::Root, &mut listing)?;
+    list(
+        &paths,
+        &top.path,
+        &Rules::Root { top: &top.path },
+        &mut listing,
+    )?;
     Ok(Layout::Plain(listing))
+}
+
+/// Whether the root engine would read or refuse a file, given its path from the synced folder.
+pub fn root_reads(path: &str, content: impl FnOnce() -> Option<Vec<u8>>) -> bool {
+    if path.split('/').any(|name| SKIPPED_BY_ROOT.contains(&name)) {
+        return false;
+    }
+    if is_tool_file(file_name(path)) {
+        return true;
+    }
+    has_manifest_extension(path)
+        && !(is_hidden(path) && content().is_some_and(|bytes| is_tool_settings(path, &bytes)))
+}
+
+fn is_hidden(path: &str) -> bool {
+    path.split('/').any(|name| name.starts_with('.'))
+}
+
+/// Whether nothing in a file looks like an object. Editors and linters keep such files under hidden
+/// names, such as `.schemas/` and `.pre-commit-config.yaml`.
+fn is_tool_settings(path: &str, bytes: &[u8]) -> bool {
+    match may_hold_objects(path, bytes) {
+        Ok(false) => true,
+        Ok(true) => {
+            let mut reader = Reader::new(read::Options {
+                skip_unrelated: true,
+                ..read::Options::default()
+            });
+            reader.add(path, bytes);
+            reader.finish().is_ok_and(|manifests| manifests.is_empty())
+        }
+        Err(_) => false,
+    }
+}
+
+/// Whether a file of this name makes its folder a chart or a kustomization.
+fn is_tool_file(name: &str) -> bool {
+    name == CHART || KUSTOMIZATIONS.contains(&name)
 }
 
 /// The name of a folder's kustomization, and the file that it resolves to.
@@ -139,6 +193,7 @@ impl Listing {
                 break;
             }
             match bytes {
+                Ok(bytes) if file.is_skipped(&bytes) => {}
                 Ok(bytes) => match wanted(&file.path, &bytes) {
                     Ok(true) => reader.add(&file.path, &bytes),
                     Ok(false) => {}
@@ -194,7 +249,7 @@ fn may_hold_objects(path: &str, bytes: &[u8]) -> Result<bool, Problem> {
 }
 
 enum Rules<'a> {
-    Root,
+    Root { top: &'a str },
     App(&'a Filter<'a>),
 }
 
@@ -229,20 +284,24 @@ impl<'a> Filter<'a> {
 }
 
 impl Rules<'_> {
-    /// Argo CD reads hidden paths, so skipping them would prune objects when an Application
-    /// migrates from Argo CD.
+    /// Config Sync and Argo CD read hidden paths, so skipping them would leave objects behind when
+    /// a repository migrates.
     fn visits(&self, name: &str, kind: EntryKind) -> bool {
         match self {
-            Self::Root => !name.starts_with('.'),
+            Self::Root { .. } => !SKIPPED_BY_ROOT.contains(&name),
             Self::App(filter) => {
                 !name.starts_with(".argocd-source") && (filter.recurse || kind != EntryKind::Folder)
             }
         }
     }
 
+    fn is_hidden(&self, path: &str) -> bool {
+        matches!(self, Self::Root { top } if is_hidden(below(top, path)))
+    }
+
     fn reads(&self, path: &str) -> bool {
         match self {
-            Self::Root => has_manifest_extension(path),
+            Self::Root { .. } => has_manifest_extension(path),
             Self::App(Filter {
                 top,
                 any_extension,
@@ -273,10 +332,8 @@ fn has_app_extension(path: &str) -> bool {
 /// twice.
 fn list(paths: &Paths, folder: &str, rules: &Rules, listing: &mut Listing) -> Result<(), Problem> {
     let entries = paths.entries(folder)?;
-    let tool_file = entries
-        .iter()
-        .find(|entry| entry.name == CHART || KUSTOMIZATIONS.contains(&&*entry.name));
-    if let (Rules::Root, Some(entry)) = (rules, tool_file) {
+    let tool_file = entries.iter().find(|entry| is_tool_file(&entry.name));
+    if let (Rules::Root { .. }, Some(entry)) = (rules, tool_file) {
         listing
             .problems
             .push(nested_source(&join(folder, &entry.name)));
@@ -294,6 +351,7 @@ fn list(paths: &Paths, folder: &str, rules: &Rules, listing: &mut Listing) -> Re
             EntryKind::Folder => list(paths, &path, rules, listing)?,
             EntryKind::File if rules.reads(&path) => {
                 listing.files.push(SourceFile {
+                    is_hidden: rules.is_hidden(&path),
                     path,
                     version: entry.version.clone(),
                     target: None,
@@ -304,6 +362,7 @@ fn list(paths: &Paths, folder: &str, rules: &Rules, listing: &mut Listing) -> Re
                 Ok(None) => listing.problems.push(dangling(&path)),
                 Ok(Some(target)) if !target.is_folder => {
                     listing.files.push(SourceFile {
+                        is_hidden: rules.is_hidden(&path),
                         path,
                         version: target.version,
                         target: Some(target.path),

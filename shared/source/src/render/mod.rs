@@ -30,7 +30,7 @@ use serde::Serialize;
 use tandem_manifest::{Manifest, Problem, code};
 
 pub use self::{
-    directory::{Layout, Listing, SourceFile, root_layout},
+    directory::{Layout, Listing, SourceFile, root_layout, root_reads},
     folder::Folder,
     gather::MAX_FETCHES,
     lookup::{LookupResult, Lookups, Query},

@@ -10,7 +10,7 @@ use tandem_tests::git::{GitServer, Repo};
 use crate::render::fixture::{Fixture, config_map, names, refused, snapshot};
 
 #[tokio::test]
-async fn root_reads_every_visible_manifest_below_its_folder() {
+async fn root_reads_every_manifest_below_its_folder() {
     let fixture = Fixture::new();
     fixture
         .write("p/b.yml", config_map("b"))
@@ -35,6 +35,45 @@ async fn root_reads_every_visible_manifest_below_its_folder() {
         );
     }
     assert_eq!(names(fixture.root("shared/d.txt").await), ["d"]);
+}
+
+#[tokio::test]
+async fn root_reads_hidden_manifests_as_config_sync_does_and_skips_hidden_settings() {
+    let fixture = Fixture::new();
+    for path in [
+        ".a.yaml",
+        ".old/b.yaml",
+        ".github/c.yaml",
+        "d/.gitlab/d.yaml",
+        ".gitlab-ci.yml",
+    ] {
+        fixture.write(
+            &format!(".top/{path}"),
+            config_map(&path.replace(['.', '/'], "")),
+        );
+    }
+    fixture
+        .write(
+            ".top/.schemas/tenant.json",
+            include_str!("../../../../schemas/tenant.json"),
+        )
+        .write(".top/.vscode/settings.json", "// Comment\n{\"a\": 1,}")
+        .write(".top/.pre-commit-config.yaml", "repos: []");
+    assert_eq!(names(fixture.root(".top").await), ["ayaml", "oldbyaml"]);
+    fixture.write(".top/.a.yaml", config_map("a").replace("kind", "knid"));
+    refused(
+        fixture.root(".top").await,
+        code::INCOMPLETE_OBJECT,
+        ".a.yaml",
+    );
+    fixture
+        .write(".top/.a.yaml", "")
+        .write(".top/values.yaml", "a: 1");
+    refused(
+        fixture.root(".top").await,
+        code::NOT_AN_OBJECT,
+        "values.yaml",
+    );
 }
 
 #[tokio::test]
