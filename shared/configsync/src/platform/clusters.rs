@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 
 use tandem_manifest::{Manifest, Object, Problem, code};
 
-use super::{selector::Selectors, tenant};
+use super::{
+    selector::{Selectors, is_hydrated},
+    tenant,
+};
 
 /// Annotation: a comma-separated list of the clusters that get the object.
 const BY_NAME: &str = "configsync.gke.io/cluster-name-selector";
@@ -41,7 +44,8 @@ pub fn cluster_names(manifests: &[Manifest]) -> Vec<Option<String>> {
     clusters
 }
 
-fn is_cluster(object: &Object) -> bool {
+/// Whether an object describes a cluster.
+pub fn is_cluster(object: &Object) -> bool {
     (object.group(), object.kind()) == ("clusterregistry.k8s.io", "Cluster")
 }
 
@@ -61,6 +65,7 @@ pub fn select(
         let is_selected = match (object.annotation(BY_NAME), object.annotation(BY_LABELS)) {
             (None, None) => true,
             (Some(list), None) => name.is_some_and(|name| is_listed(list, name)),
+            (None, Some(_)) if selectors.is_empty() && is_hydrated(object) => true,
             (None, Some(selector)) => selectors
                 .resolve(selector, &manifest, problems)
                 .is_some_and(|selector| selector.matches(cluster.as_ref())),
@@ -199,6 +204,20 @@ spec: {selector: {matchLabels: {env: prod}}}
             ["shop/a"]
         );
         assert_eq!(expanded(&text, Some("lab")), []);
+    }
+
+    #[test]
+    fn what_nomos_hydrate_selected_is_kept_unless_the_repository_has_selectors() {
+        let annotations = format!("{BY_LABELS}: prod, configmanagement.gke.io/source-path: a.yaml");
+        let hydrated = object("ConfigMap", "name: a", &annotations);
+        assert_eq!(expanded(&hydrated, None).len(), 1);
+        let selector = "---
+apiVersion: configmanagement.gke.io/v1
+kind: ClusterSelector
+metadata: {name: prod}
+spec: {selector: {matchLabels: {env: prod}}}
+";
+        assert_eq!(expanded(&(hydrated + selector), None), []);
     }
 
     #[test]

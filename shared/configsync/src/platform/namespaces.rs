@@ -2,10 +2,12 @@
 
 use tandem_manifest::{Manifest, Object, Problem, code};
 
-use super::selector::Selectors;
+use super::selector::{Selectors, is_hydrated};
 
 /// Annotation: the NamespaceSelector that picks the Namespaces that get a copy of the object.
 pub const BY_LABELS: &str = "configmanagement.gke.io/namespace-selector";
+/// The label that the API server gives each Namespace, with its name.
+pub const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
 /// Whether an object can be selected, or names a selector.
 pub fn needs_expansion(object: &Object) -> bool {
@@ -29,7 +31,10 @@ pub fn copy_to_selected(
             expanded.push(manifest);
             continue;
         };
-        if manifest.object.id().is_namespace() || !manifest.object.namespace().is_empty() {
+        let has_namespace = !manifest.object.namespace().is_empty();
+        if has_namespace && is_hydrated(&manifest.object) {
+            expanded.push(manifest);
+        } else if has_namespace || manifest.object.id().is_namespace() {
             let message = format!(
                 "{BY_LABELS} is for namespaced objects without metadata.namespace; remove one"
             );
@@ -50,7 +55,7 @@ pub fn copy_to_selected(
 /// Adds the label that the API server adds, which is the usual way to select a Namespace by name.
 fn as_stored(namespace: &Object) -> Object {
     let mut stored = namespace.clone();
-    stored.set_label("kubernetes.io/metadata.name", namespace.name());
+    stored.set_label(NAME_LABEL, namespace.name());
     stored
 }
 
@@ -94,6 +99,15 @@ spec: {{selector: {{matchExpressions: [{{{expression}}}]}}}}
             assert_eq!(names(&manifests, "ConfigMap"), copies);
             assert!(names(&manifests, "NamespaceSelector").is_empty());
         }
+    }
+
+    #[test]
+    fn a_copy_that_nomos_hydrate_made_stays_in_its_namespace() {
+        let text = format!(
+            "{{apiVersion: v1, kind: ConfigMap, metadata: {{name: ca, namespace: tools, \
+             annotations: {{{BY_LABELS}: some, configmanagement.gke.io/source-path: ca.yaml}}}}}}"
+        );
+        assert_eq!(names(&expanded(&text, None), "ConfigMap"), ["tools/ca"]);
     }
 
     #[test]

@@ -14,6 +14,14 @@ pub fn is_selector(object: &Object) -> bool {
     object.group() == GROUP && matches!(object.kind(), "ClusterSelector" | "NamespaceSelector")
 }
 
+/// Whether `nomos hydrate` wrote an object. Its older releases keep the selector annotations on the
+/// objects that they have already selected, and leave out the selectors.
+pub fn is_hydrated(object: &Object) -> bool {
+    object
+        .annotation("configmanagement.gke.io/source-path")
+        .is_some()
+}
+
 /// The selectors of one kind, by name. One that is invalid has been reported, and is `None`.
 pub struct Selectors {
     kind: &'static str,
@@ -48,6 +56,15 @@ impl Selectors {
             }
         }
         Self { kind, by_name }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.by_name.is_empty()
+    }
+
+    /// The valid selector of this name.
+    pub fn get(&self, name: &str) -> Option<&Selector> {
+        self.by_name.get(name)?.as_ref()
     }
 
     /// Returns the valid selector that `user`'s annotation names, and reports a name that no

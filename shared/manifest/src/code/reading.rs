@@ -37,6 +37,9 @@ codes! { "Reading and rendering manifests";
     NESTED_SOURCE = 1104;
     /// A directory, Kustomize or Helm option is invalid. Fix the option that the message names.
     INVALID_RENDER_OPTION = 1105;
+    /// `engine-root convert` cannot give every cluster the same objects, usually because the folder
+    /// breaks a rule of the hierarchy format. Nothing is written. Fix the object that is named.
+    INVALID_HIERARCHY = 1106;
     /// `helm` or `kustomize` is not installed, or could not be started. Install it on the `PATH`.
     RENDERER_UNAVAILABLE = 1201;
     /// `helm` or `kustomize` failed, and the message includes its error. Run it on a local checkout

@@ -2,6 +2,7 @@
 
 mod applications;
 mod ci;
+mod convert;
 mod editors;
 mod fixture;
 mod fleet;
