@@ -2,6 +2,7 @@
 //! [`install`] puts Tandem on a cluster, and [`review`] checks a change before it is merged.
 
 mod approve;
+mod convert;
 mod explain;
 mod install;
 mod pause;
@@ -51,6 +52,8 @@ enum Command {
     Bootstrap(install::Bootstrap),
     /// Remove the root engine, and leave what it manages running
     Uninstall(install::Uninstall),
+    /// Write a repository in Config Sync's hierarchy format again as an unstructured one
+    Convert(convert::Convert),
     /// Print the objects that a platform repository expands to
     Render(review::Render),
     /// Check a platform repository for each of its clusters, without connecting to one
@@ -90,6 +93,7 @@ pub fn main() -> ExitCode {
             Command::Init(command) => command.run(),
             Command::Bootstrap(command) => command.run(&connection).await,
             Command::Uninstall(command) => command.run(&connection).await,
+            Command::Convert(command) => command.run(),
             Command::Render(command) => command.run().await,
             Command::Vet(command) => command.run().await,
             Command::Diff(command) => command.run(&connection).await,

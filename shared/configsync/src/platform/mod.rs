@@ -10,7 +10,7 @@
 pub mod argo;
 mod claims;
 mod clusters;
-mod hierarchy;
+pub mod hierarchy;
 mod namespaces;
 mod selector;
 mod tenant;
