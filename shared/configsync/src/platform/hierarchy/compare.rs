@@ -25,13 +25,13 @@ impl Hierarchy {
         // A cluster that the repository does not name can sync it too.
         for cluster in BTreeSet::from_iter(named.iter().map(Option::as_deref).chain([None])) {
             let expected = self.objects(cluster, &mut problems);
+            let expected = by_id(expected, cluster, &mut problems);
             if !problems.is_empty() {
                 break;
             }
             let converted = synced(converted).cloned().collect();
             let (selected, _) = clusters::select(converted, cluster, &mut problems);
             let actual = namespaces::copy_to_selected(selected, &mut problems);
-            let expected = by_id(expected, cluster, &mut problems);
             let actual = by_id(actual, cluster, &mut problems);
             for (id, manifest) in actual.iter().chain(&expected) {
                 let in_both = expected.get(id).zip(actual.get(id));
