@@ -124,6 +124,13 @@ impl Convert {
                 printable(path)
             ))?;
         }
+        for Manifest { object, origin } in &plan.of_removed_kinds {
+            print_line(printable(&format!(
+                "  {origin}: {} is now marked local-config and is not applied, because Kubernetes \
+                 has removed its kind",
+                object.id()
+            )))?;
+        }
         if plan.has_selectors {
             print_line(format!(
                 "  {SELECTORS_FILE} lists the Namespaces that inherit objects"

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use tandem_configsync::platform::hierarchy::{FOLDERS, Hierarchy};
-use tandem_manifest::{Object, Origin, Problem, code};
+use tandem_manifest::{Manifest, Object, Origin, Problem, code};
 use tandem_source::{
     EntryKind, Tree,
     render::{self, Layout, Listing, Paths, SourceFile},
@@ -34,6 +34,8 @@ pub struct Plan {
     pub renamed: Vec<String>,
     /// The files that could not be edited line by line.
     pub reformatted: Vec<String>,
+    /// The objects that no cluster can have.
+    pub of_removed_kinds: Vec<Manifest>,
     pub has_selectors: bool,
 }
 
@@ -67,6 +69,7 @@ impl Plan {
             files: Vec::new(),
             renamed: Vec::new(),
             reformatted: Vec::new(),
+            of_removed_kinds: conversion.of_removed_kinds,
             has_selectors: !conversion.selectors.is_empty(),
         };
         let sources: BTreeMap<_, _> = sources.iter().map(|file| (&*file.path, file)).collect();

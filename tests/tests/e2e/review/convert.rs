@@ -28,6 +28,10 @@ fn hierarchy() -> Platform {
             &object("configmanagement.gke.io/v1", "Repo", "name: repo", ""),
         ),
         ("old/cluster/reader.yaml", &cluster_role),
+        (
+            "old/cluster/psp.yaml",
+            &object("policy/v1beta1", "PodSecurityPolicy", "name: psp", ""),
+        ),
         ("old/namespaces/eng/reader.yaml", ROLE),
         (
             "old/namespaces/eng/shop/namespace.yaml",
@@ -63,9 +67,10 @@ async fn every_cluster_keeps_its_objects_and_every_file_its_comments() -> Result
     fs::set_permissions(top.join("old/check.sh"), fs::Permissions::from_mode(0o755))?;
     let report = platform.run("convert old new").await.exits(0).stdout;
     for line in [
-        "Wrote 12 files in new, with the same objects for 2 clusters",
+        "Wrote 13 files in new, with the same objects for 2 clusters",
         "setup/once.yaml is not applied, so it is now setup/once.yaml.unused",
         "namespaces/eng/shop/namespace.yaml was written again",
+        "PodSecurityPolicy psp is now marked local-config",
     ] {
         assert!(report.contains(line), "{report}");
     }

@@ -8,7 +8,7 @@ use tandem_manifest::{Manifest, Object, ObjectId, Problem, code};
 
 use super::{
     Hierarchy,
-    layout::{ancestors, synced},
+    layout::{ancestors, is_of_removed_kind, synced},
 };
 use crate::platform::{
     cluster_names, clusters,
@@ -58,7 +58,9 @@ impl Hierarchy {
 
     /// What Config Sync applies to one cluster.
     fn objects(&self, cluster: Option<&str>, problems: &mut Vec<Problem>) -> Vec<Manifest> {
-        let all = synced(&self.manifests).cloned().collect();
+        let served =
+            synced(&self.manifests).filter(|manifest| !is_of_removed_kind(&manifest.object));
+        let all = served.cloned().collect();
         let (selected, _) = clusters::select(all, cluster, problems);
         let mut by_folder = BTreeMap::<_, Vec<_>>::new();
         let mut namespaces = Vec::new();

@@ -9,10 +9,10 @@ use tandem_manifest::{Manifest, Object};
 
 use super::{
     Hierarchy,
-    layout::{depth_label, is_within, last_part, synced},
+    layout::{depth_label, is_of_removed_kind, is_within, last_part, synced},
 };
 use crate::platform::{
-    is_local_config,
+    LOCAL_CONFIG, is_local_config,
     namespaces::{BY_LABELS, NAME_LABEL},
 };
 
@@ -22,6 +22,8 @@ pub struct Conversion {
     pub manifests: Vec<Manifest>,
     /// The NamespaceSelectors to add.
     pub selectors: Vec<Object>,
+    /// The objects whose kind Kubernetes has removed, which are now marked as not to be applied.
+    pub of_removed_kinds: Vec<Manifest>,
 }
 
 /// The Namespaces in or below a folder, narrowed by one of the hierarchy's own selectors.
@@ -53,6 +55,10 @@ impl Hierarchy {
         Conversion {
             manifests: manifests.collect(),
             selectors: converter.added,
+            of_removed_kinds: synced(&self.manifests)
+                .filter(|manifest| is_of_removed_kind(&manifest.object))
+                .cloned()
+                .collect(),
         }
     }
 }
@@ -62,6 +68,10 @@ impl<'a> Converter<'a> {
         let hierarchy = self.hierarchy;
         let mut object = manifest.object.clone();
         if is_local_config(&object) {
+            return object;
+        }
+        if is_of_removed_kind(&object) {
+            object.set_annotation(LOCAL_CONFIG, "true");
             return object;
         }
         if object.id().is_namespace() {

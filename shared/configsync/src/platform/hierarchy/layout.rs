@@ -276,6 +276,15 @@ pub(super) fn synced(manifests: &[Manifest]) -> impl Iterator<Item = &Manifest> 
         .filter(|manifest| !is_local_config(&manifest.object))
 }
 
+/// Whether Kubernetes has removed the kind, with no later version to move to. No cluster that Tandem
+/// runs on can have such an object, so Config Sync reported it and synced the rest.
+pub(super) fn is_of_removed_kind(object: &Object) -> bool {
+    matches!(
+        object.id().kind_key(),
+        ("policy" | "extensions", "PodSecurityPolicy")
+    )
+}
+
 fn is_input_to_selection(object: &Object) -> bool {
     selector::is_selector(object) || clusters::is_cluster(object)
 }
