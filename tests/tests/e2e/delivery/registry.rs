@@ -2,6 +2,7 @@
 
 mod images;
 mod publisher;
+mod rootsync;
 
 use std::{
     env,

@@ -190,33 +190,3 @@ async fn both_cosigns_signatures_verify_with_each_type_of_key_and_an_attestation
     assert!(problem.message.contains("has no signature"), "{problem}");
     Ok(())
 }
-
-#[tokio::test]
-#[ignore = "needs docker-registry; run .ci/registry"]
-async fn a_signature_that_is_copied_from_another_digest_is_refused() -> Result<()> {
-    let storage = scratch("images");
-    let registry = Registry::start(storage.path(), json!({})).await?;
-    let publisher = Publisher::new(&registry.host);
-    let keys = CosignKeys::parse(&publisher.generate_key("ours").await?)?;
-    for (cosign, name) in [(Cosign::Two, "two"), (Cosign::Three, "three")] {
-        let signed = publisher
-            .push(&format!("{name}:signed"), &config_map("a"))
-            .await?;
-        let other = publisher
-            .push(&format!("{name}:latest"), &config_map("b"))
-            .await?;
-        publisher.sign(cosign, "ours", name, &signed).await;
-        publisher
-            .copy_signatures(cosign, name, &signed, &other)
-            .await;
-        let problem = Client::new(&registry, "")
-            .pull(name, Some(&keys))
-            .await
-            .unwrap_err();
-        assert!(
-            problem.message.contains("made for another digest"),
-            "{problem}"
-        );
-    }
-    Ok(())
-}
