@@ -9,13 +9,11 @@ use tandem_manifest::{Manifest, Object, Owner, Problem};
 use crate::{
     Target,
     completion::{self, RunResult},
-    health::{Health, Status},
+    health::{HOOK_FINALIZER, Health, Status},
 };
 
 /// Annotation: the run for which a hook was created.
 pub const RUN: &str = "tandem.gitops/hook-run";
-/// Keeps a hook until its result is stored.
-pub const FINALIZER: &str = "argocd.argoproj.io/hook-finalizer";
 /// Annotation: the [`HelmEvent`]s at which an object runs.
 pub const HELM_HOOK: &str = "helm.sh/hook";
 /// Annotation: hooks with a lower weight run first.
@@ -202,7 +200,7 @@ pub fn instance(
     object.set_annotation(RUN, run);
     if completion::runs_to_completion(&declared.id) {
         let mut finalizers = object.list("/metadata/finalizers").to_vec();
-        finalizers.push(FINALIZER.into());
+        finalizers.push(HOOK_FINALIZER.into());
         object
             .metadata_mut()
             .insert("finalizers".into(), finalizers.into());

@@ -11,7 +11,8 @@ use super::{Applier, ApplyOptions, Pruned};
 use crate::{
     Error, Kind, Patch, Propagation, Target, Write,
     completion::{self, runs_to_completion},
-    hook::{self, FINALIZER, HookDeletePolicy, HookProgress},
+    health::HOOK_FINALIZER,
+    hook::{self, HookDeletePolicy, HookProgress},
     watch::ObservedState,
 };
 
@@ -181,12 +182,12 @@ impl Applier {
     /// Returns the hook as it then is.
     async fn remove_hook_finalizer(&self, kind: &Kind, live: &Object) -> Result<Object, Error> {
         let finalizers = live.list("/metadata/finalizers");
-        let Some(index) = finalizers.iter().position(|name| name == FINALIZER) else {
+        let Some(index) = finalizers.iter().position(|name| name == HOOK_FINALIZER) else {
             return Ok(live.clone());
         };
         let path = format!("/metadata/finalizers/{index}");
         let patch = json!([
-            {"op": "test", "path": path, "value": FINALIZER},
+            {"op": "test", "path": path, "value": HOOK_FINALIZER},
             {"op": "remove", "path": path},
         ]);
         let write = Write::by(self.owner().engine().field_manager());

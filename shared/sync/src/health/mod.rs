@@ -24,7 +24,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tandem_manifest::{Object, kinds, truncate};
 
-use crate::hook;
+/// Keeps a finished hook in the API until its result is recorded, so such an object is still
+/// assessed by its status.
+pub(crate) const HOOK_FINALIZER: &str = "argocd.argoproj.io/hook-finalizer";
 
 /// Operators put whole stack traces into their messages, and every watched object's message is kept
 /// in memory.
@@ -142,12 +144,11 @@ fn assessor_in_code(group: &str, kind: &str) -> Option<fn(&Object) -> Health> {
 
 /// The health of an object that is being deleted, which outranks every rule for its kind.
 pub fn deletion(object: &Object) -> Option<Health> {
-    // A hook is kept until its result is recorded, so it is still assessed by its status.
     let is_held_hook = || {
         object
             .list("/metadata/finalizers")
             .iter()
-            .any(|finalizer| finalizer == hook::FINALIZER)
+            .any(|finalizer| finalizer == HOOK_FINALIZER)
     };
     if !object.is_terminating() || is_held_hook() {
         return None;

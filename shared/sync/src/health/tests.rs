@@ -450,7 +450,7 @@ fn a_terminating_object_is_progressing_unless_it_is_a_held_hook() {
     );
     job.0["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z".into();
     assert_eq!(status_of(&job), Some(Progressing));
-    job.0["metadata"]["finalizers"] = json!([hook::FINALIZER]);
+    job.0["metadata"]["finalizers"] = json!([HOOK_FINALIZER]);
     assert_eq!(status_of(&job), Some(Healthy));
 }
 
