@@ -28,8 +28,8 @@ const OWN_BINARIES: &str = "TANDEM_BIN_DIR";
 /// Where a conda package has its licence files.
 const LICENCES: &str = "info/licenses";
 
-/// The path of a program in `pins.rs`, such as `kubectl` or `helm`. One in the folder
-/// `TANDEM_BIN_DIR` wins. Blocks while fetching, and panics if that fails.
+/// The path of a program in `pins.rs`, such as `helm`, or `cosign@2` for one major version. One in
+/// the folder `TANDEM_BIN_DIR` wins. Blocks while fetching, and panics if that fails.
 pub fn tool(name: &str) -> PathBuf {
     try_tool(name).unwrap_or_else(|error| panic!("{error:#}"))
 }
@@ -82,11 +82,16 @@ fn bundle(name: &str, architecture: Architecture) -> Result<(&'static Bundle, &'
         Architecture::Amd64 => BUNDLES,
         Architecture::Arm64 => arm64::BUNDLES,
     };
+    let (program, major) = match name.split_once('@') {
+        Some((program, major)) => (program, format!("-{major}.")),
+        None => (name, String::new()),
+    };
     let mut programs = bundles
         .iter()
+        .filter(|bundle| bundle.packages[0].0.contains(&major))
         .flat_map(|bundle| bundle.programs.iter().map(move |path| (bundle, *path)));
     programs
-        .find(|(_, path)| Path::new(path).ends_with(name))
+        .find(|(_, path)| Path::new(path).ends_with(program))
         .with_context(|| {
             format!(
                 "no tool called {name} is pinned for {}; put it in a folder and set \
