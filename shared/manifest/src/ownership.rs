@@ -17,13 +17,17 @@ pub const MANAGED: &str = "configmanagement.gke.io/managed";
 pub const RESOURCE_ID: &str = "configsync.gke.io/resource-id";
 /// Annotation: the RootSync that owns the object.
 pub const MANAGER: &str = "configsync.gke.io/manager";
-/// Annotation: the Application that owns the object, and the object's own identity.
+/// Annotation: the Application or RepoSync that owns the object, and the object's own identity.
 pub const TRACKING_ID: &str = "argocd.argoproj.io/tracking-id";
 /// Finalizer: the Application's objects are deleted with it.
 pub const CASCADE: &str = "resources-finalizer.argocd.argoproj.io";
 
 /// The RootSync whose name Config Sync leaves out of the manager annotation.
 const DEFAULT_SYNC: &str = "root-sync";
+/// The same for a RepoSync.
+const DEFAULT_REPO_SYNC: &str = "repo-sync";
+/// Comes before a RepoSync's name in [`TRACKING_ID`]. No Application's name has a slash.
+const REPO_SYNC_PREFIX: &str = "RepoSync/";
 
 /// One of the two engines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -67,47 +71,91 @@ pub enum Owner {
     Root(String),
     /// An Application: its name, or `<namespace>_<name>` outside the tenant engine's namespace.
     App(String),
+    /// A RepoSync, as `<namespace>/<name>`. It has an Application's ownership markers, since Config
+    /// Sync's would make its objects root-owned.
+    Repo(String),
 }
 
 impl Owner {
-    /// The owner that an object's ownership markers name. Root's take precedence over an
-    /// Application's.
+    /// The RootSync `name`, or the RepoSync `namespace/name`. It is the inverse of [`Owner::name`].
+    pub fn of_sync(name: &str) -> Self {
+        if name.contains('/') {
+            Self::Repo(name.into())
+        } else {
+            Self::Root(name.into())
+        }
+    }
+
+    /// A RepoSync.
+    pub fn repo_sync(namespace: &str, name: &str) -> Self {
+        Self::Repo(format!("{namespace}/{name}"))
+    }
+
+    /// The namespace and name, if this is a RepoSync.
+    pub fn as_repo_sync(&self) -> Option<(&str, &str)> {
+        match self {
+            Self::Repo(name) => name.split_once('/'),
+            Self::Root(_) | Self::App(_) => None,
+        }
+    }
+
+    /// The owner that an object's ownership markers name. Root's take precedence over the tenant
+    /// engine's, and those over the ones that Config Sync wrote for a RepoSync.
     pub fn of(object: &Object) -> Option<Self> {
         let id = object.id();
-        if object.annotation(MANAGED) == Some("enabled")
-            && object.annotation(RESOURCE_ID) == Some(&resource_id(&id))
-        {
-            let name = match object.annotation(MANAGER) {
-                None | Some(":root") => DEFAULT_SYNC,
-                Some(manager) => manager.strip_prefix(":root_").unwrap_or(manager),
-            };
-            return Some(Self::Root(name.into()));
+        match Self::of_config_sync_markers(object, &id) {
+            root @ Some(Self::Root(_)) => root,
+            repo => Self::of_tracking_id(object, &id).or(repo),
         }
+    }
+
+    fn of_config_sync_markers(object: &Object, id: &ObjectId) -> Option<Self> {
+        if object.annotation(MANAGED) != Some("enabled")
+            || object.annotation(RESOURCE_ID) != Some(&resource_id(id))
+        {
+            return None;
+        }
+        let manager = object.annotation(MANAGER).unwrap_or(":root");
+        Some(match manager.split_once('_') {
+            None if manager == ":root" => Self::Root(DEFAULT_SYNC.into()),
+            Some((":root", name)) => Self::Root(name.into()),
+            _ if id.namespace.is_empty() => Self::Root(manager.into()),
+            None if manager == id.namespace => Self::repo_sync(manager, DEFAULT_REPO_SYNC),
+            Some((namespace, name)) if namespace == id.namespace => {
+                Self::repo_sync(namespace, name)
+            }
+            _ => Self::Root(manager.into()),
+        })
+    }
+
+    fn of_tracking_id(object: &Object, id: &ObjectId) -> Option<Self> {
         let (app, rest) = object.annotation(TRACKING_ID)?.split_once(':')?;
         let (kind, rest) = rest.split_once(':')?;
         let (namespace, name) = rest.split_once('/')?;
         let names_this_object = kind.split_once('/') == Some(id.kind_key())
             && name == id.name
             && (id.namespace.is_empty() || namespace == id.namespace);
-        if names_this_object {
-            Some(Self::App(app.into()))
-        } else {
-            None
+        if !names_this_object {
+            return None;
         }
+        Some(match app.strip_prefix(REPO_SYNC_PREFIX) {
+            Some(name) => Self::repo_sync(&id.namespace, name),
+            None => Self::App(app.into()),
+        })
     }
 
     /// The engine that runs this owner.
     pub fn engine(&self) -> Engine {
         match self {
             Self::Root(_) => Engine::Root,
-            Self::App(_) => Engine::Tenant,
+            Self::App(_) | Self::Repo(_) => Engine::Tenant,
         }
     }
 
-    /// The RootSync's or Application's name.
+    /// The RootSync's or Application's name, or the RepoSync's `namespace/name`.
     pub fn name(&self) -> &str {
         match self {
-            Self::Root(name) | Self::App(name) => name,
+            Self::Root(name) | Self::App(name) | Self::Repo(name) => name,
         }
     }
 
@@ -128,7 +176,11 @@ impl Owner {
                 object.set_annotation(RESOURCE_ID, &resource_id(&id));
                 object.set_annotation(MANAGER, &manager);
             }
-            Self::App(name) => {
+            Self::App(name) | Self::Repo(name) => {
+                let name = match self.as_repo_sync() {
+                    Some((_, name)) => format!("{REPO_SYNC_PREFIX}{name}"),
+                    None => name.clone(),
+                };
                 let namespace = if id.namespace.is_empty() {
                     default_namespace
                 } else {
@@ -148,6 +200,7 @@ impl fmt::Display for Owner {
         match self {
             Self::Root(name) => write!(f, "RootSync {name}"),
             Self::App(name) => write!(f, "Application {name}"),
+            Self::Repo(name) => write!(f, "RepoSync {name}"),
         }
     }
 }
@@ -160,6 +213,7 @@ impl FromStr for Owner {
         match text.split_once(' ') {
             Some(("RootSync", name)) => Ok(Self::Root(name.into())),
             Some(("Application", name)) => Ok(Self::App(name.into())),
+            Some(("RepoSync", name)) => Ok(Self::Repo(name.into())),
             _ => Err(()),
         }
     }
@@ -223,6 +277,7 @@ mod tests {
             Owner::Root("root-sync".into()),
             Owner::Root("platform".into()),
             Owner::App("web".into()),
+            Owner::repo_sync("shop", "web"),
         ] {
             let mut deployment = object("apps/v1", "Deployment", "shop", "web");
             owner.set_ownership_markers(&mut deployment, "shop");
@@ -236,6 +291,20 @@ mod tests {
                 copy.0["metadata"]["annotations"] = deployment.0["metadata"]["annotations"].clone();
                 assert_eq!(Owner::of(&copy), None);
             }
+        }
+    }
+
+    #[test]
+    fn config_syncs_markers_name_a_reposync_only_in_its_own_namespace() {
+        for (manager, expected) in [
+            ("shop", "RepoSync shop/repo-sync"),
+            ("shop_web", "RepoSync shop/web"),
+            ("bank_web", "RootSync bank_web"),
+        ] {
+            let mut service = object("v1", "Service", "shop", "web");
+            Owner::Root("platform".into()).set_ownership_markers(&mut service, "shop");
+            service.set_annotation(MANAGER, manager);
+            assert_eq!(Owner::of(&service), expected.parse().ok());
         }
     }
 

@@ -13,7 +13,7 @@ use tandem_manifest::{
 use tandem_sync::Target;
 
 use super::{
-    DEFAULT_NAMESPACE, Desired,
+    DEFAULT_NAMESPACE, Desired, confinement,
     order::{self, Tier},
     sorted, target_as_written,
 };
@@ -26,6 +26,8 @@ pub struct Declared {
     pub targets: Vec<Arc<Target>>,
     unmanaged: Vec<Arc<Target>>,
     tenant_namespaces: TenantNamespaces,
+    /// See [`platform::Expansion::tenant_refusals`].
+    tenant_refusals: Vec<Problem>,
     /// The kinds that the repository defines.
     definitions: BTreeMap<GroupKind, Definition>,
 }
@@ -44,6 +46,7 @@ impl Declared {
         targets: Vec<Arc<Target>>,
         unmanaged: Vec<Arc<Target>>,
         tenant_namespaces: TenantNamespaces,
+        tenant_refusals: Vec<Problem>,
     ) -> Self {
         let mut definitions = BTreeMap::new();
         for target in targets.iter().filter(|target| target.id.is_crd()) {
@@ -59,6 +62,7 @@ impl Declared {
             targets,
             unmanaged,
             tenant_namespaces,
+            tenant_refusals,
             definitions,
         }
     }
@@ -91,6 +95,35 @@ impl Declared {
     /// Resolves namespaces, adds the claims and checks the whole. `external` may lack some of
     /// [`Self::external_kinds`].
     pub fn resolve(&self, external: &BTreeMap<GroupKind, Scope>) -> Result<Desired, Vec<Problem>> {
+        if let Some(sync) = self.owner.as_repo_sync() {
+            refuse_any(self.targets.iter().filter_map(|target| {
+                let scope = external.get(&target.id.group_kind());
+                confinement::check_for_reposync(target, scope, sync).err()
+            }))?;
+        }
+        self.resolve_with_claims_in(&self.tenant_namespaces, external)
+    }
+
+    /// The same for a RootSync that has `roleRefs`. It gets no claims, since those would reserve
+    /// names wherever its repository chose.
+    pub fn resolve_confined(
+        &self,
+        external: &BTreeMap<GroupKind, Scope>,
+        engine_namespace: &str,
+    ) -> Result<Desired, Vec<Problem>> {
+        refuse_any(self.tenant_refusals.iter().cloned())?;
+        let desired = self.resolve_with_claims_in(&TenantNamespaces::default(), external)?;
+        refuse_any(desired.targets.iter().filter_map(|target| {
+            confinement::check_for_role_refs(target, engine_namespace).err()
+        }))?;
+        Ok(desired)
+    }
+
+    fn resolve_with_claims_in(
+        &self,
+        claimed: &TenantNamespaces,
+        external: &BTreeMap<GroupKind, Scope>,
+    ) -> Result<Desired, Vec<Problem>> {
         let mut scopes = Scopes::new();
         for (kind, scope) in external {
             scopes.insert((&kind.group, &kind.kind), scope);
@@ -105,7 +138,7 @@ impl Declared {
         let unmanaged = self
             .resolve_namespaces(&self.unmanaged, &scopes)
             .map_err(to_list)?;
-        targets.extend(self.claims(&targets, &scopes).map_err(to_list)?);
+        targets.extend(self.claims(claimed, &targets, &scopes).map_err(to_list)?);
         let targets = in_apply_order(targets);
 
         let declared = self.targets.iter().chain(&self.unmanaged);
@@ -164,6 +197,7 @@ impl Declared {
     /// The Roles and RoleBindings that publish the claims on `targets`.
     fn claims(
         &self,
+        namespaces: &TenantNamespaces,
         targets: &[Arc<Target>],
         scopes: &Scopes,
     ) -> Result<Vec<Arc<Target>>, Problem> {
@@ -174,10 +208,19 @@ impl Declared {
                 origin: &target.origin,
             })
         });
-        platform::claims(self.owner.name(), &self.tenant_namespaces, claimable)
+        platform::claims(self.owner.name(), namespaces, claimable)
             .into_iter()
             .map(|claim| target_as_written(claim, &self.owner))
             .collect()
+    }
+}
+
+fn refuse_any(refusals: impl Iterator<Item = Problem>) -> Result<(), Vec<Problem>> {
+    let problems = sorted(refusals.collect());
+    if problems.is_empty() {
+        Ok(())
+    } else {
+        Err(problems)
     }
 }
 

@@ -8,10 +8,12 @@ use std::sync::Arc;
 use tandem_manifest::{Manifest, Owner, Problem, code, read};
 use tandem_sync::Target;
 
-use super::{Declared, directives, sorted, target_as_written};
+use super::{Declared, confinement, directives, sorted, target_as_written};
 use crate::platform;
 
 const MAX_BYTES: usize = 128 << 20;
+/// All RepoSyncs share one engine's memory.
+const MAX_REPO_SYNC_BYTES: usize = 16 << 20;
 
 /// Some manifests, each checked by itself.
 #[derive(Clone, Default)]
@@ -23,15 +25,19 @@ pub struct Draft {
     problems: Vec<Problem>,
     /// The length of the objects' JSON.
     size: usize,
+    is_repo_sync: bool,
 }
 
 impl Draft {
-    /// `sync` is the RootSync's name.
+    /// `sync` is the RootSync's name, or the RepoSync's `namespace/name`.
     pub fn new(sync: &str, manifests: Result<Vec<Manifest>, Vec<Problem>>) -> Self {
-        let mut draft = Self::default();
+        let owner = Owner::of_sync(sync);
+        let mut draft = Self {
+            is_repo_sync: owner.as_repo_sync().is_some(),
+            ..Self::default()
+        };
         match manifests {
             Ok(manifests) => {
-                let owner = Owner::Root(sync.into());
                 for manifest in manifests {
                     draft.add_manifest(manifest, &owner);
                 }
@@ -44,6 +50,12 @@ impl Draft {
     fn add_manifest(&mut self, manifest: Manifest, owner: &Owner) {
         self.problems.extend(directives::check(&manifest));
         let object = &manifest.object;
+        if self.is_repo_sync
+            && !directives::is_unmanaged(object)
+            && let Err(problem) = confinement::check_markers(object)
+        {
+            self.problems.push(problem.in_manifest(&manifest));
+        }
         if platform::needs_expansion(object) || directives::is_unmanaged(object) {
             self.size += object.0.to_string().len();
             self.to_expand.push(manifest.into());
@@ -67,7 +79,15 @@ impl Draft {
 
     /// Whether it is too large or has too many problems, so that reading more is of no use.
     pub fn is_over_limit(&self) -> bool {
-        self.size > MAX_BYTES || self.problems.len() >= read::MAX_PROBLEMS
+        self.size > self.max_bytes() || self.problems.len() >= read::MAX_PROBLEMS
+    }
+
+    fn max_bytes(&self) -> usize {
+        if self.is_repo_sync {
+            MAX_REPO_SYNC_BYTES
+        } else {
+            MAX_BYTES
+        }
     }
 
     /// Whether it has no problem, and so may be kept for a later commit.
@@ -77,11 +97,17 @@ impl Draft {
 
     /// Applies selectors and expands Tenants, or returns all that is wrong.
     pub fn expand(self, sync: &str, cluster_name: Option<&str>) -> Result<Declared, Vec<Problem>> {
+        let max_bytes = self.max_bytes();
         let mut problems = self.problems;
-        if self.size > MAX_BYTES {
+        if self.size > max_bytes {
+            let kind = if self.is_repo_sync {
+                "RepoSync"
+            } else {
+                "RootSync"
+            };
             let message = format!(
-                "the objects take over {} MiB as JSON; split them between RootSyncs",
-                MAX_BYTES >> 20
+                "the objects take over {} MiB as JSON; split them between {kind}s",
+                max_bytes >> 20
             );
             problems.push(Problem::new(code::TOO_LARGE, message));
         }
@@ -91,9 +117,13 @@ impl Draft {
             return Err(sorted(problems));
         }
         let manifests = self.to_expand.into_iter().map(Arc::unwrap_or_clone);
-        let expansion = platform::expand(manifests.collect(), cluster_name)?;
+        let expansion = if self.is_repo_sync {
+            platform::expand_in_namespace(manifests.collect(), cluster_name)?
+        } else {
+            platform::expand(manifests.collect(), cluster_name)?
+        };
 
-        let owner = Owner::Root(sync.into());
+        let owner = Owner::of_sync(sync);
         let mut targets = self.plain;
         targets.retain(|target| !expansion.deselected.contains(&target.id.namespace));
         let mut unmanaged = Vec::new();
@@ -113,6 +143,7 @@ impl Draft {
             targets,
             unmanaged,
             expansion.tenant_namespaces,
+            expansion.tenant_refusals,
         ))
     }
 }

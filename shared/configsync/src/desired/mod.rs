@@ -5,6 +5,7 @@
 //! manifests ─▶ Draft ─expand─▶ Declared ─resolve, given each kind's scope─▶ Desired
 //! ```
 
+mod confinement;
 mod declared;
 pub mod directives;
 mod draft;
@@ -26,6 +27,13 @@ pub use self::{declared::Declared, draft::Draft};
 
 /// The namespace of a namespaced object that names none.
 pub const DEFAULT_NAMESPACE: &str = "default";
+
+/// The namespace of `owner`'s namespaced objects that name none.
+pub fn default_namespace(owner: &Owner) -> &str {
+    owner
+        .as_repo_sync()
+        .map_or(DEFAULT_NAMESPACE, |(namespace, _)| namespace)
+}
 
 /// The objects that the cluster should have.
 #[derive(Default)]
@@ -146,8 +154,11 @@ impl Desired {
 }
 
 /// Most manifests name a namespace if and only if their kind has one, so that is assumed until the
-/// scope is known.
+/// scope is known. All of a RepoSync's objects must have one.
 fn target_as_written(manifest: Manifest, owner: &Owner) -> Result<Arc<Target>, Problem> {
+    if let Some((namespace, _)) = owner.as_repo_sync() {
+        return Target::new(manifest, true, namespace, owner).map(Arc::new);
+    }
     let namespaced = !manifest.object.namespace().is_empty();
     Target::new(manifest, namespaced, DEFAULT_NAMESPACE, owner).map(Arc::new)
 }

@@ -2,17 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde_json::Value;
 use tandem_manifest::{
     Manifest, Object, ObjectId, Origin,
     claims::{Claim, publish},
 };
 
 use super::{argo::AppProject, tenant::ROLE_PREFIX};
+use crate::rootsync::reposync;
 
 /// Annotation: with the value `enabled`, the object's namespace counts as one that a tenant can
 /// reach. A RootSync sees only its own repository, so one that adds objects to another's tenants
 /// has no other way to know.
-const CLAIM: &str = "tandem.gitops/claim";
+pub const CLAIM: &str = "tandem.gitops/claim";
 
 /// One of root's objects.
 pub struct Claimable<'a> {
@@ -47,9 +49,17 @@ pub fn claims<'a>(
 
 /// Whether an object shows that a tenant can reach its namespace.
 pub fn gives_tenants_access(object: &Object) -> bool {
-    let binds_tenants =
-        object.kind() == "RoleBinding" && object.text("/roleRef/name").starts_with(ROLE_PREFIX);
-    AppProject::of(object).is_some() || binds_tenants || object.annotation(CLAIM) == Some("enabled")
+    let is_reposync_account = |subject: &Value| {
+        let name = subject["name"].as_str().unwrap_or_default();
+        subject["kind"] == "ServiceAccount" && name.starts_with(reposync::ACCOUNT_PREFIX)
+    };
+    let binds_tenants = object.kind() == "RoleBinding"
+        && (object.text("/roleRef/name").starts_with(ROLE_PREFIX)
+            || object.list("/subjects").iter().any(is_reposync_account));
+    AppProject::of(object).is_some()
+        || reposync::is_reposync(object)
+        || binds_tenants
+        || object.annotation(CLAIM) == Some("enabled")
 }
 
 /// The namespaces that tenants can reach. It errs on the side of more: a needless claim harms
@@ -175,6 +185,11 @@ mod tests {
             (&project("!tools"), "argocd shop-a shop-b tools"),
             (binding, "tools"),
             (annotated, "shop-b"),
+            (
+                "{apiVersion: configsync.gke.io/v1beta1, kind: RepoSync, \
+                 metadata: {name: r, namespace: shop-a}}",
+                "shop-a",
+            ),
         ] {
             let namespaces = names(&published(text), "Role")
                 .join(" ")

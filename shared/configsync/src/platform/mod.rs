@@ -17,11 +17,11 @@ mod tenant;
 
 use std::collections::BTreeSet;
 
-pub use claims::{Claimable, TenantNamespaces, claims};
+pub use claims::{CLAIM, Claimable, TenantNamespaces, claims};
 pub use clusters::cluster_names;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tandem_manifest::{Manifest, Object, Problem};
+use tandem_manifest::{Manifest, Object, Problem, code};
 pub use tenant::{ROLE_PREFIX, TENANT_LABEL, tenant_schema};
 
 /// Annotation: the object is input to a tool, and not for the cluster, unless the value is `false`.
@@ -37,6 +37,8 @@ pub struct Expansion {
     pub deselected: BTreeSet<String>,
     /// Where root's objects need [`claims`].
     pub tenant_namespaces: TenantNamespaces,
+    /// For each Tenant on this cluster, why a RootSync with `roleRefs` may not declare it.
+    pub tenant_refusals: Vec<Problem>,
 }
 
 /// Whether [`expand`] needs to see an object, as input or as context. Any other would be returned
@@ -67,6 +69,7 @@ pub fn expand(
     manifests.retain(|manifest| !is_local_config(&manifest.object));
     let mut problems = Vec::new();
     let (manifests, deselected) = clusters::select(manifests, cluster_name, &mut problems);
+    let tenant_refusals = manifests.iter().filter_map(refuse_tenant).collect();
     let manifests = tenant::expand(manifests, &mut problems);
     let manifests = namespaces::copy_to_selected(manifests, &mut problems);
     problems.sort();
@@ -80,7 +83,46 @@ pub fn expand(
         manifests,
         deselected,
         tenant_namespaces,
+        tenant_refusals,
     })
+}
+
+/// The same for a RepoSync, which has cluster selectors but no Tenants, namespace selectors or
+/// claims.
+pub fn expand_in_namespace(
+    mut manifests: Vec<Manifest>,
+    cluster_name: Option<&str>,
+) -> Result<Expansion, Vec<Problem>> {
+    manifests.retain(|manifest| !is_local_config(&manifest.object));
+    let mut problems = Vec::new();
+    let (manifests, deselected) = clusters::select(manifests, cluster_name, &mut problems);
+    for manifest in &manifests {
+        problems.extend(refuse_tenant(manifest));
+        let object = &manifest.object;
+        if selector::is_selector(object) || object.annotation(namespaces::BY_LABELS).is_some() {
+            let message =
+                "a RepoSync manages only its own namespace; remove the namespace selector";
+            problems.push(Problem::new(code::OUTSIDE_CONFINEMENT, message).in_manifest(manifest));
+        }
+    }
+    problems.sort();
+    problems.dedup();
+    if !problems.is_empty() {
+        return Err(problems);
+    }
+    Ok(Expansion {
+        manifests,
+        deselected,
+        tenant_namespaces: TenantNamespaces::default(),
+        tenant_refusals: Vec::new(),
+    })
+}
+
+/// A Tenant's isolation needs claims, which only the root engine's own account can publish.
+fn refuse_tenant(manifest: &Manifest) -> Option<Problem> {
+    let message = "only a RootSync without roleRefs may declare a Tenant; move it there";
+    tenant::is_tenant(&manifest.object)
+        .then(|| Problem::new(code::OUTSIDE_CONFINEMENT, message).in_manifest(manifest))
 }
 
 /// Why a manifest does not fit its type. The message names the field.

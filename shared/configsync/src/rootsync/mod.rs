@@ -1,17 +1,19 @@
 //! The RootSync resource: what people write, what the engine reports, and the requests that the
-//! commands leave on it.
+//! commands leave on it. A [`reposync`] has nearly the same fields, and is read into the same types.
 
 mod config;
 pub mod git;
+pub mod reposync;
 mod requests;
 mod resource;
+pub mod role_refs;
 mod spec;
 mod status;
 
 pub use config::Config;
 pub use requests::{APPROVED, PAUSED_UNTIL, Requests, SYNC_REQUESTED};
 pub use resource::{DELETION_POLICY, DeletionPolicy, FINALIZER, RootSync, Settings};
-use serde_json::json;
+use serde_json::{Value, json};
 pub use spec::{DriftMode, Recipient};
 pub use status::{Condition, GitStatus, HeldDeletions, Notes, Stage, Status, conditions, now};
 use tandem_manifest::Object;
@@ -41,6 +43,10 @@ pub fn kind() -> Kind {
 
 /// The definitions that the root engine needs.
 pub fn crds() -> Vec<Object> {
+    vec![crd(KIND, schema::of::<spec::Spec>())]
+}
+
+fn crd(kind: &str, spec: Value) -> Object {
     let column = |name: &str, path: &str| json!({"name": name, "type": "string", "jsonPath": path});
     let condition = |name: &str| {
         column(
@@ -56,10 +62,10 @@ pub fn crds() -> Vec<Object> {
         {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
     ]);
     let fields = json!({
-        "spec": schema::of::<spec::Spec>(),
+        "spec": spec,
         "status": {"type": "object", "x-kubernetes-preserve-unknown-fields": true},
     });
-    let mut definition = json!(schema::crd(API_VERSION, KIND, &[], fields, columns));
+    let mut definition = json!(schema::crd(API_VERSION, kind, &[], fields, columns));
     definition["spec"]["versions"][0]["subresources"] = json!({"status": {}});
-    vec![Object(definition)]
+    Object(definition)
 }

@@ -1,17 +1,22 @@
-//! A whole RootSync, read once into typed values.
+//! A whole RootSync or RepoSync, read once into typed values.
 
 use k8s_openapi::api::core::v1::ObjectReference;
-use tandem_manifest::{Object, ObjectId};
+use tandem_manifest::{Object, ObjectId, Owner};
 use tandem_service::events;
+use tandem_sync::Kind;
 
-use super::{Config, Requests, Status};
+use super::{
+    APPROVED, Config, HeldDeletions, Requests, Status,
+    reposync::{self, AllowedRepos},
+    role_refs::Permissions,
+};
 
 /// Keeps a deleted RootSync until its objects have been released or deleted.
 pub const FINALIZER: &str = "configsync.gke.io/reconciler";
 /// Annotation: `Foreground` deletes the managed objects together with the RootSync.
 pub const DELETION_POLICY: &str = "configsync.gke.io/deletion-propagation-policy";
 
-/// A RootSync as the API server stores it.
+/// A RootSync or RepoSync as the API server stores it.
 pub struct RootSync {
     pub id: ObjectId,
     pub uid: String,
@@ -28,8 +33,13 @@ pub struct RootSync {
 pub struct Settings {
     /// The RootSync, as its Events name it.
     pub reference: ObjectReference,
+    pub owner: Owner,
     pub generation: i64,
     pub config: Config,
+    /// A RepoSync always has [`Permissions::BoundRoles`].
+    pub permissions: Permissions,
+    /// What a RepoSync may fetch. A RootSync, which may fetch anything, has `None`.
+    pub allowed_repos: Option<AllowedRepos>,
     pub requests: Requests,
     pub has_finalizer: bool,
     /// Set once the RootSync's deletion has begun.
@@ -59,12 +69,27 @@ impl RootSync {
             Some("Foreground") => DeletionPolicy::Foreground,
             _ => DeletionPolicy::Orphan,
         };
+        let (config, permissions, allowed_repos) = if reposync::is_reposync(object) {
+            let allowed_repos = Some(AllowedRepos::of(object));
+            (
+                reposync::config(object),
+                Permissions::BoundRoles,
+                allowed_repos,
+            )
+        } else {
+            let config = Config::of(object);
+            let permissions = Permissions::of(object, config.git.is_ok());
+            (config, permissions, None)
+        };
         let settings = Settings {
+            owner: Self::owner_of(object),
             reference: events::reference(object),
             generation: object.0["metadata"]["generation"]
                 .as_i64()
                 .unwrap_or_default(),
-            config: Config::of(object),
+            config,
+            permissions,
+            allowed_repos,
             requests: Requests::of(object),
             has_finalizer: finalizers.iter().any(|finalizer| finalizer == FINALIZER),
             deletion: object.is_terminating().then_some(deletion_policy),
@@ -81,12 +106,46 @@ impl RootSync {
         }
     }
 
+    /// The owner that a RootSync or RepoSync is.
+    pub fn owner_of(object: &Object) -> Owner {
+        if reposync::is_reposync(object) {
+            Owner::repo_sync(object.namespace(), object.name())
+        } else {
+            Owner::Root(object.name().into())
+        }
+    }
+
     pub fn name(&self) -> &str {
         &self.id.name
     }
 }
 
 impl Settings {
+    /// The resource's kind, for API requests.
+    pub fn kind(&self) -> Kind {
+        match self.owner {
+            Owner::Repo(_) => reposync::kind(),
+            _ => super::kind(),
+        }
+    }
+
+    /// The name of a RepoSync's account, which Config Sync reports as `status.reconciler`.
+    pub fn repo_sync_account(&self) -> Option<String> {
+        let (namespace, name) = self.owner.as_repo_sync()?;
+        Some(reposync::account(namespace, name))
+    }
+
+    /// The command that approves exactly these deletions.
+    pub fn approval_command(&self, deletions: &HeldDeletions) -> String {
+        match self.owner.as_repo_sync() {
+            Some((namespace, name)) => format!(
+                "kubectl -n {namespace} annotate --overwrite reposync {name} {APPROVED}={}",
+                deletions.approval
+            ),
+            None => deletions.command(),
+        }
+    }
+
     /// Whether the RootSync's deletion has begun.
     pub fn is_deleting(&self) -> bool {
         self.deletion.is_some()

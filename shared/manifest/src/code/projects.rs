@@ -52,4 +52,16 @@ codes! { "Projects and application sources";
     FORBIDDEN_BY_SETTING = 5461;
     /// The project is being deleted, and accepts no new Applications. Use another project.
     PROJECT_DELETED = 5462;
+    /// The RepoSync sets a field that only a RootSync may set, or that would use the engine's own
+    /// disk or credentials. Fix the field that the message names.
+    INVALID_REPOSYNC = 5470;
+    /// A RepoSync, or a RootSync with `roleRefs`, declares an object that it may not manage. Remove
+    /// the object, or move it to a RootSync without `roleRefs`.
+    OUTSIDE_CONFINEMENT = 5471;
+    /// The RepoSync's content names another repository or URL. Add it to `spec.sourceRepos`, or
+    /// commit its files.
+    REPOSYNC_REPO_NOT_PERMITTED = 5472;
+    /// The root engine does not let the tenant engine act as the RepoSync's account. Ask the
+    /// platform team to fix what the message names.
+    REPOSYNC_NOT_SERVED = 5473;
 }
