@@ -30,15 +30,11 @@ const IGNORED: [&str; 7] = [
     "/monitoring",
 ];
 /// Ignoring one of these would change what is deployed or allowed. Each comes with its remedy.
-const UNSUPPORTED: [(&str, &str); 3] = [
+const UNSUPPORTED: [(&str, &str); 2] = [
     ("/oci", "only Git is a source; commit the image's manifests"),
     (
         "/helm",
         "only Git is a source; deploy charts with an Application",
-    ),
-    (
-        "/override/roleRefs",
-        "every RootSync has the engine's own permissions; use an Application to confine one",
     ),
 ];
 
@@ -199,6 +195,10 @@ fn validate(spec: &Spec) -> Vec<SpecError> {
     }
     if spec.git.is_none() {
         errors.push(SpecError::NoGit);
+    }
+    if let Some(roles) = &spec.r#override.role_refs {
+        let faults = super::role_refs::faults(roles);
+        errors.extend(faults.into_iter().map(SpecError::Malformed));
     }
     let is_empty =
         |recipient: &Recipient| recipient.url.is_none() && recipient.secret_ref.is_none();

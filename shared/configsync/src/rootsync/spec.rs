@@ -36,6 +36,8 @@ pub struct Override {
     /// `implicit` creates a namespace that objects name and nobody declares; `explicit` does not.
     #[serde(default)]
     pub namespace_strategy: NamespaceStrategy,
+    /// The roles to which this RootSync is confined. Without the field, it is a cluster admin.
+    pub role_refs: Option<Vec<super::role_refs::RoleRef>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]

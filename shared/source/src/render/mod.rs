@@ -169,14 +169,14 @@ impl Renderer {
             });
         }
         let path = path.to_owned();
+        let trust = if caller.is_confined {
+            Trust::Tenant
+        } else {
+            Trust::Platform
+        };
         let job = Gatherer::run(&self.0, caller, move |gatherer| {
             let source = Source::open(tree, path, App::default(), Arc::default())?;
-            kustomize::job(
-                gatherer,
-                source,
-                KustomizeOptions::default(),
-                Trust::Platform,
-            )
+            kustomize::job(gatherer, source, KustomizeOptions::default(), trust)
         });
         self.0
             .runner

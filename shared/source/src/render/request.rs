@@ -82,6 +82,9 @@ pub struct Caller {
     /// This is a separate run, in which `now` is much later, random text has no punctuation, and
     /// `bcrypt` and `htpasswd` return their input. Its objects must never be applied.
     pub comparison: bool,
+    /// The source is not the platform's, so [`Renderer::root`](super::Renderer::root) confines
+    /// Kustomize as it does for an Application.
+    pub is_confined: bool,
 }
 
 impl Caller {
@@ -95,6 +98,7 @@ impl Caller {
             rerun: false,
             cluster: None,
             comparison: false,
+            is_confined: false,
         }
     }
 }

@@ -301,7 +301,10 @@ impl Applier {
         let Some(other) = Owner::of(live).filter(|other| other != self.owner()) else {
             return Ok(());
         };
-        let outranks = matches!((&other, self.owner()), (Owner::Root(_), Owner::App(_)));
+        let outranks = matches!(
+            (&other, self.owner()),
+            (Owner::Root(_), Owner::App(_) | Owner::Repo(_))
+        );
         if !outranks && (self.may_adopt)(&other, &id) {
             return Ok(());
         }

@@ -45,7 +45,7 @@ impl<'a> ObjectSync<'a> {
             .kind(&target.api_version, &target.id.kind)
             .await?;
         // A project admitted it as a namespace's, and its path would leave that namespace out.
-        if matches!(applier.owner(), Owner::App(_))
+        if matches!(applier.owner(), Owner::App(_) | Owner::Repo(_))
             && !kind.namespaced
             && !target.id.namespace.is_empty()
         {

@@ -91,6 +91,11 @@ impl Cluster {
         }
     }
 
+    /// Whether this handle came from [`Cluster::as_account`].
+    pub(crate) fn is_impersonating(&self) -> bool {
+        self.account.is_some()
+    }
+
     /// The same server, as the engine's own account.
     fn without_impersonation(&self) -> Self {
         Self {

@@ -70,7 +70,7 @@ const FILLED_IN: &[(&str, &str, &[&str])] = &[
     // Requests to an engine, which people may make with kubectl.
     (
         "configsync.gke.io",
-        "RootSync",
+        "*",
         &["/metadata/annotations/tandem.gitops~1*"],
     ),
     (

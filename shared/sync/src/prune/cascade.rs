@@ -64,7 +64,10 @@ impl CascadeView {
             .map(|search| search.namespace)
             .chain(emptied)
             .collect();
-        let lists_everywhere = access.engine == Engine::Root && namespaces.len() > FEW_NAMESPACES;
+        // An impersonated account may be allowed to list a kind only namespace by namespace.
+        let lists_everywhere = access.engine == Engine::Root
+            && !access.cluster.is_impersonating()
+            && namespaces.len() > FEW_NAMESPACES;
         let mut reader = Reader::new(access, data_kinds, stored, lists_everywhere);
         for (search, members) in &searches {
             match reader.dependants(search, members).await {

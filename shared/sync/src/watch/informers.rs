@@ -25,6 +25,7 @@ pub type Assess = Arc<dyn Fn(&Object) -> Option<Health> + Send + Sync>;
 #[derive(Clone)]
 pub struct SharedInformers {
     engine: Engine,
+    is_cluster_wide: bool,
     assess: Assess,
     informers: Arc<Mutex<HashMap<InformerKey, Weak<Informer>>>>,
     pods: Arc<Mutex<HashMap<PodsKey, Weak<PodWatch>>>>,
@@ -41,10 +42,20 @@ impl SharedInformers {
     pub fn new(engine: Engine, assess: Assess) -> Self {
         Self {
             engine,
+            is_cluster_wide: engine == Engine::Root,
             assess,
             informers: Arc::default(),
             pods: Arc::default(),
             relist: watch::Sender::new(()),
+        }
+    }
+
+    /// The same informers, for an account that may watch a kind only namespace by namespace.
+    #[must_use]
+    pub fn by_namespace(&self) -> Self {
+        Self {
+            is_cluster_wide: false,
+            ..self.clone()
         }
     }
 
@@ -55,7 +66,7 @@ impl SharedInformers {
 
     /// The namespace that the informer for `id` watches.
     pub(crate) fn scope<'a>(&self, id: &'a ObjectId) -> &'a str {
-        if self.engine == Engine::Root {
+        if self.is_cluster_wide {
             ""
         } else {
             &id.namespace

@@ -29,10 +29,20 @@ impl Reflector {
         query: WatchQuery,
         mut changed: impl FnMut(Option<&Arc<Object>>, Option<&Arc<Object>>) + Send + 'static,
     ) -> Self {
-        let mut changed = move |before: Option<&Arc<Object>>, after: Option<&Arc<Object>>| {
+        let changed = move |before: Option<&Arc<Object>>, after: Option<&Arc<Object>>| {
             known::record_change(before.map(Arc::as_ref), after.map(Arc::as_ref));
             changed(before, after);
         };
+        Self::start_untrusted(cluster, query, changed)
+    }
+
+    /// Like [`Reflector::start`], for objects that a tenant writes. A Secret's values are not
+    /// recorded as [`known`], or the tenant could make any text disappear from others' output.
+    pub fn start_untrusted(
+        cluster: &Cluster,
+        query: WatchQuery,
+        mut changed: impl FnMut(Option<&Arc<Object>>, Option<&Arc<Object>>) + Send + 'static,
+    ) -> Self {
         let objects = Arc::new(RwLock::new(Objects::new()));
         let (publish, state) = watch::channel(WatchState::Starting);
         let cluster = cluster.clone();

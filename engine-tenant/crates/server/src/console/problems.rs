@@ -29,7 +29,7 @@ fn owner(detail: &Detail, project: &str) -> Option<String> {
     let is_among = |codes: &[Code]| codes.iter().any(|code| detail.has_code(*code));
     match detail.owner() {
         Some(owner @ Owner::Root(_)) => Some(format!("The platform team, through {owner}")),
-        Some(owner @ Owner::App(_)) => Some(owner.to_string()),
+        Some(owner @ (Owner::App(_) | Owner::Repo(_))) => Some(owner.to_string()),
         None if is_among(&PROJECT_RULES) => {
             Some(format!("The platform team, in the project {project}"))
         }
