@@ -10,6 +10,7 @@ mod manual_tests;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use tandem_configsync::rootsync::reposync;
 use tandem_manifest::Object;
 use tandem_service::cli::{self, Connection, Outcome, Output};
 use tenant_model::{application, applicationset, project};
@@ -77,6 +78,7 @@ fn crds(output: Output) -> anyhow::Result<Outcome> {
     for crd in [application::crd(), project::crd(), applicationset::crd()] {
         crds.push(Object(serde_json::to_value(crd)?));
     }
+    crds.push(reposync::crd());
     output.format.unwrap_or_default().print_objects(&crds)?;
     Ok(Outcome::Success)
 }

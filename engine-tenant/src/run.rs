@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tandem_configsync::controller::{RepoSyncController, Services};
 use tandem_service::{
     cli::{Connection, Outcome},
     election,
@@ -79,7 +80,7 @@ pub async fn run(connection: &Connection, args: Args) -> anyhow::Result<Outcome>
     let context = Context {
         namespace: namespace.clone(),
         clusters: Clusters::start(&hub, &namespace),
-        integrations: Integrations::start(&hub, &namespace, &store, mirrors, &mut service),
+        integrations: Integrations::start(&hub, &namespace, &store, mirrors.clone(), &mut service),
         metrics: Metrics::register(service.registry()),
         inventories: InventoryIndex::start(&hub, &namespace),
         retained: Retained::start(&hub, &namespace),
@@ -105,6 +106,18 @@ pub async fn run(connection: &Connection, args: Args) -> anyhow::Result<Outcome>
     ));
     let leading = context.fenced(&service.leading());
     let holding_shard = context.fenced(&service.holding_shard());
+    let repo_syncs = RepoSyncController::new(
+        leading.hub.clone(),
+        &namespace,
+        service.cache_dir().into(),
+        Services {
+            mirrors,
+            renderer: context.integrations.renderer.clone(),
+            inventories: context.inventories.clone(),
+            events: context.events.clone(),
+        },
+    );
+    repo_syncs.register(service.registry());
     let all_applications = || async {
         election::wait_for_shard_leases_released(hub.client(), &namespace, ENGINE).await;
         application::run(leading.clone(), None).await
@@ -113,6 +126,7 @@ pub async fn run(connection: &Connection, args: Args) -> anyhow::Result<Outcome>
         tokio::select! {
             never = all_applications(), if !share => match never {},
             never = applicationset::run(leading.clone(), sets) => match never {},
+            never = repo_syncs.clone().run() => match never {},
             never = project::run(&leading) => match never {},
             never = retained::delete_stale_inventories(&leading) => match never {},
             never = retained::drop_outdated_records(&leading) => match never {},

@@ -10,6 +10,8 @@ use tandem_service::{
 };
 use tandem_sync::Cluster;
 
+const TENANT_NAMESPACE: &str = "argocd";
+
 #[derive(clap::Args)]
 pub struct Run {
     /// Where the RootSyncs, their inventories and the Lease are
@@ -18,6 +20,10 @@ pub struct Run {
     /// This cluster's name, for cluster selectors
     #[arg(long, value_name = "NAME", env = "TANDEM_CLUSTER_NAME")]
     cluster_name: Option<String>,
+    /// Where the tenant engine that serves RepoSyncs runs [default: argocd, if --namespace is the
+    /// default]
+    #[arg(long, value_name = "NAME")]
+    tenant_namespace: Option<String>,
     #[command(flatten)]
     service: run::Args,
 }
@@ -35,9 +41,15 @@ impl Run {
         };
         let controller = Controller::new(cluster.fenced(service.leading().check()), options);
         controller.register(service.registry());
+        // The RepoSyncs' accounts are in this engine's namespace, and their RoleBindings name the
+        // default one.
+        let default = (self.namespace == rootsync::NAMESPACE).then(|| TENANT_NAMESPACE.into());
+        let tenant_namespace = self.tenant_namespace.or(default);
         let work = || {
-            let controller = controller.clone();
-            async move { match controller.run().await {} }
+            let run = controller
+                .clone()
+                .run_with_tenant_engine(tenant_namespace.clone());
+            async move { match run.await {} }
         };
         service
             .lead::<_, run::Error>(cluster.client(), &self.namespace, work)

@@ -2,6 +2,7 @@
 //! fill them in.
 
 use serde_json::{Value, json};
+use tandem_configsync::rootsync::{self, reposync};
 use tandem_review::schema::editor;
 use tandem_service::cli::{Format, Outcome};
 use tenant_appset::Generator;
@@ -24,12 +25,17 @@ enum Kind {
     Application,
     ApplicationSet,
     AppProject,
+    RepoSync,
 }
 
 impl Schema {
     pub fn run(self) -> anyhow::Result<Outcome> {
+        let api_version = match self.kind {
+            Kind::RepoSync => rootsync::API_VERSION.into(),
+            _ => format!("{GROUP}/{VERSION}"),
+        };
         let schema = editor::of(
-            &format!("{GROUP}/{VERSION}"),
+            &api_version,
             &format!("{:?}", self.kind),
             fields(self.kind)?,
         );
@@ -40,12 +46,12 @@ impl Schema {
 
 /// The schemas of a kind's top-level fields.
 fn fields(kind: Kind) -> serde_json::Result<Value> {
-    let crd = match kind {
-        Kind::Application => application::crd(),
-        Kind::ApplicationSet => applicationset::crd(),
-        Kind::AppProject => project::crd(),
+    let mut crd = match kind {
+        Kind::Application => serde_json::to_value(application::crd())?,
+        Kind::ApplicationSet => serde_json::to_value(applicationset::crd())?,
+        Kind::AppProject => serde_json::to_value(project::crd())?,
+        Kind::RepoSync => reposync::crd().0,
     };
-    let mut crd = serde_json::to_value(crd)?;
     let mut all = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"].take();
     let spec = &mut all["spec"]["properties"];
     match kind {
@@ -58,7 +64,7 @@ fn fields(kind: Kind) -> serde_json::Result<Value> {
             spec["template"]["properties"] =
                 template(fields(Kind::Application)?["spec"]["properties"].take());
         }
-        Kind::AppProject => {}
+        Kind::AppProject | Kind::RepoSync => {}
     }
     Ok(all)
 }

@@ -1,4 +1,4 @@
-//! How the root engine configures the shared [`Applier`], which writes an owner's objects and
+//! How the controller configures the shared [`Applier`], which writes an owner's objects and
 //! keeps its inventory. The controller, `diff` and `explain` all use it.
 
 use std::sync::Arc;
@@ -11,24 +11,45 @@ use tandem_sync::{
     watch::SharedInformers,
 };
 
-use super::{Controller, deletion::ProtectedObjects};
+use super::{Controller, claims, deletion::ProtectedObjects, identity::Identity};
 use crate::{desired::directives, rootsync::RootSync};
 
-/// The applier of a RootSync's worker.
-pub(super) async fn open(controller: &Controller, sync: &RootSync) -> Result<Applier, Error> {
+/// The applier of a RootSync's worker. `has_applied` is whether its status counts any objects.
+pub(super) async fn open(
+    controller: &Controller,
+    sync: &RootSync,
+    identity: &Identity,
+    has_applied: bool,
+) -> Result<Applier, Error> {
+    let owner = &sync.settings.owner;
     let workers = controller.workers.clone();
-    let takes: MayAdopt = Arc::new(move |owner, id| workers.request_takeover(owner, id));
+    let takes: MayAdopt = match identity {
+        Identity::ClusterAdmin => Arc::new(move |from, id| {
+            from.engine() == Engine::Tenant || workers.request_takeover(from, id)
+        }),
+        Identity::RoleRefs => Arc::new(|_, _| false),
+        Identity::RepoSync(_) => Arc::new(move |from, id| {
+            matches!(from, Owner::Repo(_)) && workers.request_takeover(from, id)
+        }),
+    };
+    let live = match identity {
+        Identity::ClusterAdmin => controller.live.clone(),
+        Identity::RoleRefs | Identity::RepoSync(_) => controller.live.by_namespace(),
+    };
     let namespace = &controller.options.namespace;
-    let live = controller.live.clone();
-    let mut setup = setup(&controller.cluster, namespace, sync.name(), live, takes);
+    let mut setup = setup(&controller.cluster, namespace, owner.name(), live, takes);
+    setup.cluster = identity.cluster(controller, owner);
     setup.ownership = Some(InventoryOwner {
         index: controller.inventories.clone(),
         uid: sync.uid.clone(),
         created_at: sync.created_at.clone(),
-        has_applied: sync.status.objects > 0,
+        has_applied,
         note: String::new(),
     });
     let applier = Applier::open(setup).await?;
+    if *identity == Identity::RoleRefs {
+        claims::withdraw(&controller.cluster, &applier).await?;
+    }
     // An older inventory may have been restored while the engine was down.
     let has_entries = !applier.select(|_| Some(())).is_empty();
     if has_entries {
@@ -56,7 +77,7 @@ fn setup(
     takes: MayAdopt,
 ) -> ApplierConfig {
     ApplierConfig {
-        owner: Owner::Root(sync.into()),
+        owner: Owner::of_sync(sync),
         cluster: cluster.clone(),
         destination: String::new(),
         inventory_cluster: cluster.clone(),

@@ -28,15 +28,18 @@ const SYSTEM_NAMESPACES: [&str; 5] = [
 /// recreated.
 #[derive(Clone, Debug)]
 pub struct ProtectedObjects {
-    /// The engine's namespace.
+    /// The RootSync's namespace, which is the engine's, or the RepoSync's.
     pub namespace: String,
-    /// The RootSync's name.
+    /// The RootSync's name, or the RepoSync's `namespace/name`.
     pub sync: String,
 }
 
 impl ProtectedObjects {
     /// `target` is the object as it was last applied, or is about to be.
     pub fn includes(&self, id: &ObjectId, target: Option<&Target>) -> bool {
+        if !self.is_root_sync() {
+            return false;
+        }
         let is_own = |name: &str| id.namespace == self.namespace && id.name == name;
         match id.kind_key() {
             ("", "Namespace") => {
@@ -50,6 +53,10 @@ impl ProtectedObjects {
             },
             _ => id.is_crd() && id.name == "rootsyncs.configsync.gke.io",
         }
+    }
+
+    fn is_root_sync(&self) -> bool {
+        matches!(Owner::of_sync(&self.sync), Owner::Root(_))
     }
 
     fn binds_engine(&self, binding: &Object) -> bool {
@@ -89,8 +96,9 @@ impl<'a> Rules<'a> {
 
     fn reason_to_wait(&self, id: &ObjectId) -> Option<String> {
         if let Some(other) = self.tracked_by_starting.get(id) {
+            let other = Owner::of_sync(other);
             return Some(format!(
-                "RootSync {other} may want it, and has yet to read its repository"
+                "{other} may want it, and has yet to read its repository"
             ));
         }
         if may_be_declared_under_unknown_kind(id, self.desired?) {
@@ -137,7 +145,7 @@ impl prune::EngineRules for Rules<'_> {
         entry.wait = self.reason_to_wait(id);
         entry.keep = self.reason_to_keep(id, manifest, live).map(Into::into);
         entry.allows_deletion = manifest.is_some_and(directives::allows_deletion);
-        if *id == self.protected.engine_deployment() {
+        if *id == self.protected.engine_deployment() && self.protected.is_root_sync() {
             if is_owner_deleted {
                 entry.keep = Some(
                     "it runs the root engine, which has to finish the RootSync's deletion".into(),
@@ -166,7 +174,7 @@ impl prune::EngineRules for Rules<'_> {
         let mut declared = BTreeMap::new();
         let mut add = |id: &ObjectId, sync: &str| {
             if concerns(id) {
-                declared.insert(id.clone(), Owner::Root(sync.into()));
+                declared.insert(id.clone(), Owner::of_sync(sync));
             }
         };
         for (sync, desired) in &self.others {
@@ -201,12 +209,14 @@ fn may_be_declared_under_unknown_kind(id: &ObjectId, desired: &Desired) -> bool 
 }
 
 /// Whether an object that is retained for this reason is released: it loses its ownership labels
-/// and annotations, and is no longer managed. One that an Application uses stays managed, so that
-/// it can be pruned once that Application has been deleted.
+/// and annotations, and is no longer managed. One that an Application or a RepoSync uses stays
+/// managed, so that it can be pruned once that has been deleted.
 pub fn releases(reason: &Reason) -> bool {
     !matches!(
         reason,
-        Reason::NotOurs | Reason::DeclaredBy(_) | Reason::InUseBy(_, Owner::App(_))
+        Reason::NotOurs
+            | Reason::DeclaredBy(_)
+            | Reason::InUseBy(_, Owner::App(_) | Owner::Repo(_))
     )
 }
 

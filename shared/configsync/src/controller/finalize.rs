@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     desired::Desired,
-    rootsync::{self, DeletionPolicy, FINALIZER, RootSync},
+    rootsync::{DeletionPolicy, FINALIZER, RootSync},
 };
 
 const RETRY: Duration = Duration::from_secs(2);
@@ -116,7 +116,11 @@ async fn remove_finalizer(worker: &Worker) -> Result<(), Error> {
 async fn get_rootsync(worker: &Worker) -> Result<Option<RootSync>, Error> {
     let cluster = &worker.controller.cluster;
     let object = cluster
-        .get(&rootsync::kind(), worker.namespace(), worker.name())
+        .get(
+            &worker.settings().kind(),
+            worker.namespace(),
+            worker.resource_name(),
+        )
         .await?;
     Ok(object.as_ref().map(RootSync::of))
 }

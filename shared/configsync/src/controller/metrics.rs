@@ -1,4 +1,5 @@
-//! The root engine's Prometheus metrics. Each has the label `sync`, the RootSync's name.
+//! The controller's Prometheus metrics. Each has the label `sync`: the RootSync's name, or the
+//! RepoSync's `namespace/name`.
 
 use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge},
@@ -97,8 +98,8 @@ pub struct Series {
 }
 
 impl Metrics {
-    pub fn register(&self, registry: &mut Registry) {
-        let registry = registry.sub_registry_with_prefix("root");
+    pub fn register(&self, registry: &mut Registry, prefix: &str) {
+        let registry = registry.sub_registry_with_prefix(prefix);
         for (gauge, family) in GAUGES.iter().zip(&self.gauges) {
             registry.register(gauge.name, gauge.help, family.clone());
         }

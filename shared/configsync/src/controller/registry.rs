@@ -1,5 +1,8 @@
 //! Lets each RootSync's worker see the others, so that two never fight over an object, and an
 //! object can move between them without being deleted.
+//!
+//! A RepoSync sees only those of its own namespace. What a RootSync with `roleRefs` declares counts
+//! for no other, or it could keep the platform from deleting any object by naming it.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -11,7 +14,7 @@ use parking_lot::Mutex;
 use tandem_manifest::{ObjectId, Owner};
 use tandem_sync::Applier;
 
-use super::{applier, worker::Worker};
+use super::{applier, identity::Identity, worker::Worker};
 use crate::desired::Desired;
 
 /// Every RootSync that exists, by name, with its worker once that has read its inventory.
@@ -49,36 +52,42 @@ impl WorkerRegistry {
         }
     }
 
-    /// Returns whether a RootSync may take an object over from its present owner: from any
-    /// Application, and from a RootSync that no longer exists or no longer tracks it.
+    /// Returns whether an object may be taken over from another RootSync: if that no longer exists,
+    /// no longer tracks the object, or has `roleRefs`.
     ///
     /// Requeues that RootSync, which may be keeping the object only until another declares it.
     pub fn request_takeover(&self, from: &Owner, id: &ObjectId) -> bool {
-        let Owner::Root(name) = from else {
-            return true;
-        };
-        let Some(worker) = self.0.lock().get(name).cloned() else {
+        let Some(worker) = self.0.lock().get(from.name()).cloned() else {
             return true;
         };
         let Some(worker) = worker.upgrade() else {
             return false;
         };
         worker.requeue();
-        worker.applier.inventory_entry(id).is_none()
+        worker.identity == Identity::RoleRefs || worker.applier.inventory_entry(id).is_none()
     }
 
     /// Whether a RootSync other than `caller` declares the object.
     pub fn is_declared_by_other(&self, caller: &str, id: &ObjectId) -> bool {
+        self.other_declarer(caller, id).is_some()
+    }
+
+    /// A RootSync other than `caller` that declares the object.
+    pub fn other_declarer(&self, caller: &str, id: &ObjectId) -> Option<Owner> {
         self.desired_by_others(caller)
             .iter()
-            .any(|(_, desired)| desired.find(id).is_some())
+            .find(|(_, desired)| desired.find(id).is_some())
+            .map(|(name, _)| Owner::of_sync(name))
     }
 
     /// What each other RootSync declares, by its name, if it has read its repository.
     pub fn desired_by_others(&self, caller: &str) -> Vec<(String, Arc<Desired>)> {
         self.others(caller)
             .into_iter()
-            .filter_map(|(name, worker)| Some((name, worker?.desired()?)))
+            .filter_map(|(name, worker)| {
+                let worker = worker.filter(|worker| worker.identity != Identity::RoleRefs)?;
+                Some((name, worker.desired()?))
+            })
             .collect()
     }
 
@@ -104,13 +113,13 @@ impl WorkerRegistry {
             };
             match worker {
                 Some(worker) if worker.desired().is_some() || worker.settings().is_deleting() => {}
+                Some(worker) if worker.identity == Identity::RoleRefs => {}
                 Some(worker) => add_tracked(&worker.applier),
                 None => {
                     let cluster = &caller.controller.cluster;
+                    let namespace = &caller.controller.options.namespace;
                     // An inventory that cannot be read delays nothing. Data is held in any case.
-                    if let Ok(applier) =
-                        applier::open_read_only(cluster, caller.namespace(), &name).await
-                    {
+                    if let Ok(applier) = applier::open_read_only(cluster, namespace, &name).await {
                         add_tracked(&applier);
                     }
                 }
@@ -123,8 +132,13 @@ impl WorkerRegistry {
         let workers = self.0.lock();
         workers
             .iter()
-            .filter(|(name, _)| *name != caller)
+            .filter(|(name, _)| *name != caller && namespace_of(name) == namespace_of(caller))
             .map(|(name, worker)| (name.clone(), worker.upgrade()))
             .collect()
     }
+}
+
+/// The namespace in a RepoSync's `namespace/name`.
+fn namespace_of(sync: &str) -> Option<&str> {
+    Some(sync.split_once('/')?.0)
 }

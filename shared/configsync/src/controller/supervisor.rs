@@ -10,7 +10,11 @@ use tandem_sync::watch::Reflector;
 use tokio::sync::watch;
 use tracing::{Instrument, info_span, warn};
 
-use super::{Controller, worker};
+use super::{
+    Controller,
+    grants::{Wanted, role_refs},
+    lifecycle,
+};
 use crate::rootsync::{RootSync, Settings};
 
 type Mailbox = watch::Sender<Arc<Settings>>;
@@ -36,15 +40,26 @@ pub async fn run(controller: Arc<Controller>, mut syncs: Reflector) -> Infallibl
             .set_names(objects.iter().map(|object| object.name()));
         workers.retain(|uid| objects.iter().any(|object| object.uid() == uid));
         let only = controller.options.only.as_deref();
+        let mut bindings = Vec::new();
         for object in &objects {
+            let sync = RootSync::of(object);
+            let owner = sync.settings.owner.clone();
             if only.is_some_and(|only| only != object.name()) {
+                bindings.push((owner, Wanted::AsItIs));
                 continue;
             }
-            let sync = RootSync::of(object);
+            let permissions = &sync.settings.permissions;
+            bindings.push((
+                owner,
+                role_refs::wanted(object.namespace(), sync.name(), permissions),
+            ));
             match workers.mailbox(&sync.uid) {
                 Some(mailbox) => send_if_changed(mailbox, sync.settings),
                 None => start(&mut workers, &controller, sync),
             }
+        }
+        if last_error.is_none() {
+            controller.role_bindings.want(bindings);
         }
     }
 }
@@ -53,11 +68,11 @@ fn start(workers: &mut Workers, controller: &Arc<Controller>, sync: RootSync) {
     let (mailbox, settings) = watch::channel(Arc::new(sync.settings.clone()));
     let uid = sync.uid.clone();
     let span = info_span!("sync", name = sync.name());
-    let work = worker::run(controller.clone(), sync, settings).instrument(span);
+    let work = lifecycle::run(controller.clone(), sync, settings, None).instrument(span);
     workers.start(uid, mailbox, work);
 }
 
-fn send_if_changed(mailbox: &Mailbox, settings: Settings) {
+pub fn send_if_changed(mailbox: &Mailbox, settings: Settings) {
     mailbox.send_if_modified(|current| {
         if **current == settings {
             return false;

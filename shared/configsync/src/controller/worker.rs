@@ -1,35 +1,25 @@
-//! One RootSync's worker: it starts the tasks, and holds what they share.
+//! What the tasks of one RootSync share.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use parking_lot::Mutex;
 use serde_json::json;
-use tandem_manifest::{Object, ObjectId, ownership::Engine};
-use tandem_sync::{Applier, Error, Patch, Target, Write, applier::Applied, backoff};
-use tokio::{
-    sync::{Notify, watch},
-    task::JoinSet,
-    time::sleep,
-};
-use tracing::{Instrument, info, warn};
+use tandem_manifest::{GroupKind, Object, ObjectId, Problem, kinds::Scope};
+use tandem_sync::{Applier, Error, Patch, Target, Write, applier::Applied};
+use tokio::sync::{Notify, watch};
+use tracing::info;
 
 use super::{
-    Controller, applier,
-    deletion::ProtectedObjects,
-    drift::{self, DriftState},
-    finalize,
-    reporter::Reporter,
-    source,
-    status::{self, StatusPublisher},
-    sync,
+    Controller, applier, claims::WatchedClaims, deletion::ProtectedObjects, drift::DriftState,
+    identity::Identity, reporter::Reporter,
 };
 use crate::{
-    desired::Desired,
-    rootsync::{self, RootSync, Settings},
+    desired::{Declared, Desired},
+    rootsync::{RootSync, Settings, role_refs::Permissions},
 };
-
-const FIRST_RETRY: Duration = Duration::from_millis(500);
-const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
 /// What the tasks of one RootSync share.
 pub struct Worker {
@@ -38,92 +28,90 @@ pub struct Worker {
     pub protected: ProtectedObjects,
     pub reporter: Reporter,
     pub drift: DriftState,
+    pub identity: Identity,
+    /// Root's claims in a RepoSync's namespace.
+    claims: Option<WatchedClaims>,
     settings: watch::Receiver<Arc<Settings>>,
     requeued: Notify,
     /// The last good commit's objects, once one has been read.
     desired: Mutex<Option<Arc<Desired>>>,
 }
 
-/// Syncs a RootSync until its deletion begins, and then finalizes it.
-pub async fn run(
-    controller: Arc<Controller>,
-    sync: RootSync,
-    mut settings: watch::Receiver<Arc<Settings>>,
-) {
-    let status = StatusPublisher::start(&controller.cluster, &sync);
-    let applier = open_applier(&controller, &sync, &settings, &status).await;
-    let worker = Arc::new(Worker {
-        applier,
-        protected: ProtectedObjects {
-            namespace: controller.options.namespace.clone(),
-            sync: sync.name().into(),
-        },
-        reporter: Reporter::new(&controller, sync.name(), settings.clone()),
-        drift: DriftState::default(),
-        settings: settings.clone(),
-        requeued: Notify::new(),
-        desired: Mutex::default(),
-        controller,
-    });
-    worker.controller.workers.register(&worker);
-
-    let (commit_sender, commits) = watch::channel(None);
-    let mut tasks = JoinSet::new();
-    if !settings.borrow().is_deleting() {
-        tasks.spawn(source::run(worker.clone(), commit_sender).in_current_span());
-        tasks.spawn(sync::run(worker.clone(), commits, status.clone()).in_current_span());
-        tasks.spawn(drift::run(worker.clone()).in_current_span());
-    }
-    let deletion_begins = async {
-        settings
-            .wait_for(|settings| settings.is_deleting())
-            .await
-            .ok();
-    };
-    tokio::select! {
-        () = deletion_begins => {}
-        // An engine that only seems to repair drift is worse than one that restarts.
-        Some(Err(panic)) = tasks.join_next() => {
-            tracing::error!(%panic, "a task has failed");
-            std::process::exit(2);
+impl Worker {
+    pub fn new(
+        controller: &Arc<Controller>,
+        sync: &RootSync,
+        identity: &Identity,
+        applier: Applier,
+        settings: watch::Receiver<Arc<Settings>>,
+    ) -> Self {
+        let name = sync.settings.owner.name();
+        let namespace = &sync.id.namespace;
+        let is_repo_sync = matches!(identity, Identity::RepoSync(_));
+        Self {
+            applier,
+            protected: ProtectedObjects {
+                namespace: namespace.clone(),
+                sync: name.into(),
+            },
+            reporter: Reporter::new(controller, name, settings.clone()),
+            drift: DriftState::default(),
+            identity: identity.clone(),
+            claims: is_repo_sync.then(|| WatchedClaims::start(&controller.cluster, namespace)),
+            settings,
+            requeued: Notify::new(),
+            desired: Mutex::default(),
+            controller: controller.clone(),
         }
     }
-    tasks.shutdown().await;
-    *worker.desired.lock() = None;
-    finalize::run(&worker, &status).await;
-}
 
-/// Retries until the inventory can be read, and reports each failure in the status.
-async fn open_applier(
-    controller: &Controller,
-    sync: &RootSync,
-    settings: &watch::Receiver<Arc<Settings>>,
-    status: &StatusPublisher,
-) -> Applier {
-    let mut failures = 0;
-    loop {
-        let error = match applier::open(controller, sync).await {
-            Ok(applier) => return applier,
-            Err(error) => error,
-        };
-        warn!(%error, "cannot start");
-        let generation = settings.borrow().generation;
-        let next = status::without_inventory(&status.current(), generation, &error.problem());
-        status.publish(next);
-        sleep(backoff(failures, FIRST_RETRY, LONGEST_RETRY)).await;
-        failures += 1;
-    }
-}
-
-impl Worker {
-    /// The RootSync's name.
+    /// The RootSync's name, or the RepoSync's `namespace/name`.
     pub fn name(&self) -> &str {
         &self.protected.sync
     }
 
-    /// The RootSync's namespace, which is the engine's.
+    /// The resource's `metadata.name`.
+    pub fn resource_name(&self) -> &str {
+        let repo_sync = self.applier.owner().as_repo_sync();
+        repo_sync.map_or(self.name(), |(_, name)| name)
+    }
+
+    /// The resource's namespace. A RootSync's is the engine's.
     pub fn namespace(&self) -> &str {
         &self.protected.namespace
+    }
+
+    /// Resolves a commit's objects under the rules for this worker's identity.
+    pub fn resolve(
+        &self,
+        declared: &Declared,
+        scopes: &BTreeMap<GroupKind, Scope>,
+    ) -> Result<Desired, Vec<Problem>> {
+        match self.identity {
+            Identity::RoleRefs => declared.resolve_confined(scopes, self.namespace()),
+            Identity::ClusterAdmin | Identity::RepoSync(_) => declared.resolve(scopes),
+        }
+    }
+
+    /// The namespaces in which its untracked objects can be. The empty string stands for all.
+    pub fn namespaces<'a>(&'a self, settings: &'a Settings) -> BTreeSet<&'a str> {
+        match (&self.identity, &settings.permissions) {
+            (Identity::RepoSync(_), _) => [self.namespace()].into(),
+            (_, Permissions::Roles(roles)) => roles
+                .iter()
+                .map(|role| role.namespace.as_deref().unwrap_or_default())
+                .collect(),
+            _ => [""].into(),
+        }
+    }
+
+    /// Why some of its `roleRefs` are not bound.
+    pub fn binding_problems(&self) -> Vec<Problem> {
+        let states = self.controller.role_bindings.states();
+        match states.borrow().get(self.applier.owner()) {
+            Some(state) if self.identity == Identity::RoleRefs => state.missing.clone(),
+            _ => Vec::new(),
+        }
     }
 
     pub fn settings(&self) -> Arc<Settings> {
@@ -147,6 +135,11 @@ impl Worker {
         }
     }
 
+    /// A RootSync that is being deleted declares nothing.
+    pub fn clear_desired(&self) {
+        *self.desired.lock() = None;
+    }
+
     /// Makes the sync task reconcile again.
     pub fn requeue(&self) {
         self.requeued.notify_one();
@@ -160,12 +153,12 @@ impl Worker {
     /// Patches the RootSync itself.
     pub async fn patch_rootsync(&self, patch: Patch<'_>) -> Result<(), Error> {
         let cluster = &self.controller.cluster;
-        let write = Write::by(Engine::Root.field_manager());
+        let write = self.write();
         cluster
             .patch(
-                &rootsync::kind(),
+                &self.settings().kind(),
                 self.namespace(),
-                self.name(),
+                self.resource_name(),
                 patch,
                 write,
             )
@@ -173,8 +166,29 @@ impl Worker {
         Ok(())
     }
 
+    fn write(&self) -> Write<'static> {
+        Write::by(self.applier.owner().engine().field_manager())
+    }
+
+    /// Fails if this worker is not the platform's, and the platform has reserved the object's name.
+    pub async fn check_unclaimed(&self, target: &Target) -> Result<(), Error> {
+        let id = &target.id;
+        if let Some(claims) = &self.claims {
+            let cluster = self.applier.cluster();
+            let kind = cluster.kind(&target.api_version, &id.kind).await?;
+            claims.check(id, &kind.plural).await?;
+        }
+        if self.identity == Identity::RoleRefs
+            && let Some(other) = self.controller.workers.other_declarer(self.name(), id)
+        {
+            return Err(Error::Owned(other));
+        }
+        Ok(())
+    }
+
     /// Applies an object from the commit `revision`.
     pub async fn apply(&self, target: &Arc<Target>, revision: &Arc<str>) -> Result<Applied, Error> {
+        self.check_unclaimed(target).await?;
         let options = applier::options(&self.protected, target, revision.clone());
         let result = self.applier.apply(target, &options).await;
         if let Err(Error::NoNamespace(name)) = &result
@@ -187,6 +201,9 @@ impl Worker {
 
     /// Reverts an object to what was last applied.
     pub async fn repair(&self, id: &ObjectId) -> Result<Applied, Error> {
+        if let Some(target) = self.applier.enforced(id) {
+            self.check_unclaimed(&target).await?;
+        }
         let options = |target: &Target| applier::options(&self.protected, target, Arc::default());
         let result = self.applier.repair(id, options).await;
         if let Err(Error::NoNamespace(name)) = &result
@@ -204,13 +221,13 @@ impl Worker {
         if self.is_declared_anywhere(&id) || !self.settings().config.implicit_namespaces {
             return false;
         }
-        let cluster = &self.controller.cluster;
+        let cluster = self.applier.cluster();
         let Ok(kind) = cluster.kind("v1", "Namespace").await else {
             return false;
         };
         let namespace =
             Object(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}));
-        let write = Write::by(Engine::Root.field_manager());
+        let write = self.write();
         match cluster.create(&kind, &namespace, write).await {
             Ok(_) => {
                 info!(namespace = name, "created an implicit namespace");
