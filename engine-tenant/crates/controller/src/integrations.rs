@@ -22,6 +22,8 @@ use crate::notify::Notifications;
 pub struct Integrations {
     /// Fetches and renders sources.
     pub reader: SourceReader,
+    /// The reader's renderer, whose limits hold for the whole process.
+    pub renderer: Renderer,
     /// Assesses objects' health.
     pub checks: WatchedConfig<Checks>,
     /// Notifies subscribers of events.
@@ -68,7 +70,8 @@ impl Integrations {
         let notifier = Notifier::default();
         notifier.register(service.registry());
         Self {
-            reader: SourceReader::new(mirrors, renderer, repositories.clone()),
+            reader: SourceReader::new(mirrors, renderer.clone(), repositories.clone()),
+            renderer,
             checks,
             notifications: Notifications::start(
                 &hub.fenced(service.leading().check()),

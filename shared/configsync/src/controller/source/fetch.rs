@@ -4,11 +4,11 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use tandem_manifest::{Object, Problem, code};
 use tandem_source::git::{Mirrors, Snapshot};
-use tandem_sync::watch::{Reflector, WatchQuery};
+use tandem_sync::watch::Reflector;
 use tokio::sync::Notify;
 
 use crate::{
-    controller::Controller,
+    controller::worker::Worker,
     rootsync::git::{GitSpec, Upstream},
 };
 
@@ -29,7 +29,12 @@ pub async fn fetch_commit(mirrors: &Mirrors, upstream: &Upstream) -> Result<Snap
         snapshot.verify(signers)?;
     }
     Ok(mirrors
-        .with_submodules(snapshot, &|url| Ok(remote.for_submodule(url)))
+        .with_submodules(snapshot, &|url| {
+            if let Some(allowed) = &upstream.allowed_repos {
+                allowed.permit(url)?;
+            }
+            Ok(remote.for_submodule(url))
+        })
         .await)
 }
 
@@ -42,20 +47,14 @@ pub struct SecretWatches {
 
 impl SecretWatches {
     /// Watches the Secrets of `spec` and no others, and returns those that exist.
-    pub async fn read(
-        &mut self,
-        controller: &Controller,
-        spec: &GitSpec,
-    ) -> Result<Vec<Object>, Problem> {
+    pub async fn read(&mut self, worker: &Worker, spec: &GitSpec) -> Result<Vec<Object>, Problem> {
         let names: Vec<_> = spec.secret_names().collect();
         self.by_name
             .retain(|name, _| names.contains(&name.as_str()));
         for name in names {
             let watch = self.by_name.entry(name.into()).or_insert_with(|| {
-                let query =
-                    WatchQuery::new("v1", "Secret", &controller.options.namespace).named(name);
                 let changed = self.changed.clone();
-                Reflector::start(&controller.cluster, query, move |_, _| changed.notify_one())
+                worker.watch_input("Secret", name, move || changed.notify_one())
             });
             watch.ready().await.map_err(|error| error.problem())?;
         }

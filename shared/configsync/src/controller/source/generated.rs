@@ -13,7 +13,7 @@ use tandem_sync::{
     generated::{GeneratedValueSources, RenderKind, Rerender, Targets},
 };
 
-use crate::desired::{DEFAULT_NAMESPACE, Declared, Draft};
+use crate::desired::{Declared, Draft, default_namespace};
 
 /// A platform repository that can be rendered again.
 #[derive(Clone)]
@@ -46,7 +46,7 @@ impl Rendering<'_> {
         let keeper = GeneratedValueSources {
             owner: self.applier.owner(),
             cluster: self.applier.cluster(),
-            namespace: DEFAULT_NAMESPACE,
+            namespace: default_namespace(self.applier.owner()),
             permits: &|_| true,
             applied: &self.applier.select(|tracked| tracked.target.clone()),
             rendered: rendered.map_or(&[], |rendered| &rendered.targets),

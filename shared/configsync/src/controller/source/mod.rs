@@ -233,8 +233,13 @@ impl Poller {
             Err(problems) => return Err(Failure::Spec(problems.clone())),
         };
         let controller = &self.worker.controller;
-        let secrets = self.secrets.read(controller, spec).await.map_err(failure)?;
+        let secrets = self
+            .secrets
+            .read(&self.worker, spec)
+            .await
+            .map_err(failure)?;
         let mut upstream = spec.upstream(&secrets).map_err(failure)?;
+        super::inputs::confine_upstream(settings, &mut upstream, &spec.proxy).map_err(failure)?;
         if let Some(auth) = &controller.options.auth {
             upstream.remote.auth = auth.clone();
         }

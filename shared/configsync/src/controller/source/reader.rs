@@ -5,7 +5,7 @@ use std::{collections::HashMap, mem, sync::Arc};
 use tandem_source::{
     Tree, blocking,
     git::{Remote, Snapshot},
-    render::{Caller, Layout, Listing, root_layout},
+    render::{Layout, Listing, root_layout},
 };
 
 use super::{
@@ -92,13 +92,13 @@ impl Reader {
         let sync = self.worker.name();
         let remotes = AnyRemote {
             mirrors: controller.mirrors.clone(),
-            platform: remote,
+            platform: remote.clone(),
         };
         let source = Source {
             renderer: controller.renderer.clone(),
             tree,
             path: dir.into(),
-            caller: Caller::new(sync, Arc::new(remotes)),
+            caller: self.worker.caller(Arc::new(remotes), Some(remote)),
         };
         let rendered = source
             .renderer
@@ -111,7 +111,7 @@ impl Reader {
         let rendering = Rendering {
             source: &source,
             applier: &self.worker.applier,
-            cluster_name: controller.options.cluster_name.as_deref(),
+            cluster_name: self.worker.cluster_name(),
         };
         rendering
             .keep_generated(
@@ -126,7 +126,7 @@ impl Reader {
 
     async fn expand(&self, draft: Draft) -> Result<Declared, Failure> {
         let sync = self.worker.name().to_owned();
-        let cluster_name = self.worker.controller.options.cluster_name.clone();
+        let cluster_name = self.worker.cluster_name().map(String::from);
         blocking(move || draft.expand(&sync, cluster_name.as_deref()))
             .await
             .map_err(Failure::Source)

@@ -47,7 +47,7 @@ impl StatusInput<'_> {
     pub fn build(&self, before: &Status) -> Status {
         let mut status = Status {
             observed_generation: self.fetched.trigger.generation,
-            reconciler: ENGINE.into(),
+            reconciler: self.settings.repo_sync_account().unwrap_or(ENGINE.into()),
             source: source_stage(self.fetched),
             objects: self.objects,
             drifted: self.drifted.clone(),
@@ -155,7 +155,7 @@ impl StatusInput<'_> {
             let message = format!(
                 "{} object(s) would be deleted; to go ahead, run: {}",
                 deletions.held.total,
-                deletions.command()
+                self.settings.approval_command(deletions)
             );
             add(DELETIONS_HELD, "AwaitingApproval", message);
         }

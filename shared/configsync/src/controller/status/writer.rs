@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use serde_json::json;
-use tandem_manifest::{ObjectId, ownership::Engine, redact::known};
-use tandem_sync::{Cluster, Patch, Write, backoff};
+use tandem_manifest::{ObjectId, redact::known};
+use tandem_sync::{Cluster, Kind, Patch, Write, backoff};
 use tokio::{sync::watch, time::sleep};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, warn};
@@ -25,8 +25,10 @@ impl StatusPublisher {
     /// Starts from the status that the RootSync has.
     pub fn start(cluster: &Cluster, sync: &RootSync) -> Self {
         let (statuses, receiver) = watch::channel(sync.status.clone());
-        let writer =
-            tokio::spawn(write(cluster.clone(), sync.id.clone(), receiver).in_current_span());
+        let kind = sync.settings.kind();
+        let manager = sync.settings.owner.engine().field_manager();
+        let writing = write(cluster.clone(), kind, sync.id.clone(), manager, receiver);
+        let writer = tokio::spawn(writing.in_current_span());
         Self {
             statuses,
             _writer: Arc::new(AbortOnDropHandle::new(writer)),
@@ -63,11 +65,16 @@ impl StatusPublisher {
 }
 
 /// Writes each published status, or only the latest if the API server is slow.
-async fn write(cluster: Cluster, id: ObjectId, mut statuses: watch::Receiver<Status>) {
-    let kind = rootsync::kind();
+async fn write(
+    cluster: Cluster,
+    kind: Kind,
+    id: ObjectId,
+    manager: &str,
+    mut statuses: watch::Receiver<Status>,
+) {
     let write = Write {
         subresource: "status",
-        ..Write::by(Engine::Root.field_manager())
+        ..Write::by(manager)
     };
     let mut failures = 0;
     while failures > 0 || statuses.changed().await.is_ok() {

@@ -7,6 +7,7 @@ use tandem_manifest::{GroupKind, Problem, kinds::Scope};
 use tandem_sync::{Cluster, Error};
 
 use crate::{
+    controller::worker::Worker,
     desired::{Declared, Desired},
     rootsync::GitStatus,
 };
@@ -23,17 +24,17 @@ pub struct Goal {
 
 impl Goal {
     pub async fn resolve(
-        cluster: &Cluster,
+        worker: &Worker,
         commit: &Arc<str>,
         location: &GitStatus,
         declared: &Arc<Declared>,
     ) -> Result<Self, Vec<Problem>> {
-        let discovery = discover(cluster, declared).await;
+        let discovery = discover(worker.applier.cluster(), declared).await;
         Ok(Self {
             commit: commit.clone(),
             location: location.clone(),
             declared: declared.clone(),
-            desired: Arc::new(declared.resolve(&discovery.scopes)?),
+            desired: Arc::new(worker.resolve(declared, &discovery.scopes)?),
             discovery_errors: discovery.errors,
         })
     }

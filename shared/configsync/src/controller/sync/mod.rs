@@ -106,6 +106,7 @@ impl Syncer {
         worker.drift.recheck_not_reverted();
         self.save_inventory(&mut outcome).await;
         outcome.problems.extend(worker.drift.failures());
+        outcome.problems.extend(worker.binding_problems());
         outcome.problems.sort();
         outcome.problems.dedup();
         let has_failed = lacks_finalizer || outcome.problems.iter().any(needs_timed_retry);
@@ -153,13 +154,13 @@ impl Syncer {
                 .as_ref()
                 .is_some_and(|goal| Arc::ptr_eq(&goal.declared, declared))
         };
-        let cluster = &self.worker.controller.cluster;
+        let worker = &self.worker;
         let goal = match (&fetched.declared, &self.goal) {
             (Ok(declared), _) if !is_goal(declared) => {
-                Goal::resolve(cluster, &fetched.commit, &fetched.location, declared).await?
+                Goal::resolve(worker, &fetched.commit, &fetched.location, declared).await?
             }
             (_, Some(goal)) if !goal.discovery_errors.is_empty() => {
-                Goal::resolve(cluster, &goal.commit, &goal.location, &goal.declared).await?
+                Goal::resolve(worker, &goal.commit, &goal.location, &goal.declared).await?
             }
             _ => return Ok(()),
         };

@@ -63,8 +63,8 @@ pub async fn plan(worker: &Worker, settings: &Settings, desired: &Desired) -> Pl
                 .workers
                 .is_declared_by_other(worker.name(), id)
     };
-    let all_namespaces = || [""].into();
-    applier.record_untracked(all_namespaces, is_declared).await;
+    let namespaces = || worker.namespaces(settings);
+    applier.record_untracked(namespaces, is_declared).await;
 
     let plan = applier.plan(&desired.targets);
     let count_applied = || {

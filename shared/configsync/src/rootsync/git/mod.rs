@@ -89,6 +89,8 @@ pub struct Upstream {
     pub signers: Option<Signers>,
     /// The time between polls.
     pub period: Duration,
+    /// The submodules that may be fetched. `None` allows any.
+    pub allowed_repos: Option<super::reposync::AllowedRepos>,
 }
 
 /// Why a `spec.git` cannot be used. No message holds a Secret's value.
@@ -168,6 +170,7 @@ impl GitSpec {
             revision: self.revision_to_fetch(),
             signers,
             period: self.period()?,
+            allowed_repos: None,
         })
     }
 
