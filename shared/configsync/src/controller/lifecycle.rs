@@ -112,8 +112,8 @@ async fn run_as(
         }
     }
     tasks.shutdown().await;
-    worker.clear_desired();
-    finalize::run(&worker, status).await;
+    let hooks = sync::DeleteHooks::new(worker.clone(), worker.take_desired());
+    finalize::run(&worker, status, hooks).await;
 }
 
 async fn requeue_when_bindings_change(worker: Arc<Worker>) {

@@ -21,7 +21,6 @@ mod drift;
 mod finalize;
 mod grants;
 mod identity;
-mod inputs;
 mod lifecycle;
 mod metrics;
 mod orphaned_inventories;

@@ -8,7 +8,11 @@ use std::{
 use parking_lot::Mutex;
 use serde_json::json;
 use tandem_manifest::{GroupKind, Object, ObjectId, Problem, kinds::Scope};
-use tandem_sync::{Applier, Error, Patch, Target, Write, applier::Applied};
+use tandem_sync::{
+    Applier, Error, Patch, Target, Write,
+    applier::Applied,
+    watch::{Reflector, WatchQuery},
+};
 use tokio::sync::{Notify, watch};
 use tracing::info;
 
@@ -18,7 +22,7 @@ use super::{
 };
 use crate::{
     desired::{Declared, Desired},
-    rootsync::{RootSync, Settings, role_refs::Permissions},
+    rootsync::{Reference, RootSync, Settings, role_refs::Permissions},
 };
 
 /// What the tasks of one RootSync share.
@@ -81,6 +85,35 @@ impl Worker {
         &self.protected.namespace
     }
 
+    /// The name that cluster selectors match.
+    pub fn cluster_name(&self) -> Option<&str> {
+        match &self.identity {
+            Identity::RepoSync(grant) => grant.cluster_name.as_deref(),
+            _ => self.controller.options.cluster_name.as_deref(),
+        }
+    }
+
+    /// Watches a Secret or ConfigMap that the spec names, in the resource's own namespace.
+    ///
+    /// A RepoSync reads it as its account. A RootSync reads it as the engine even with `roleRefs`:
+    /// whoever writes its spec could as well remove those, and its repository can write neither a
+    /// RootSync nor anything in that namespace.
+    pub fn watch_reference(&self, reference: &Reference, changed: Arc<Notify>) -> Reflector {
+        let query = WatchQuery::new("v1", reference.kind, self.namespace()).named(&reference.name);
+        match self.identity {
+            Identity::RepoSync(_) => {
+                Reflector::start_untrusted(self.applier.cluster(), query, move |_, _| {
+                    changed.notify_one()
+                })
+            }
+            Identity::ClusterAdmin | Identity::RoleRefs => {
+                Reflector::start(&self.controller.cluster, query, move |_, _| {
+                    changed.notify_one()
+                })
+            }
+        }
+    }
+
     /// Resolves a commit's objects under the rules for this worker's identity.
     pub fn resolve(
         &self,
@@ -136,8 +169,8 @@ impl Worker {
     }
 
     /// A RootSync that is being deleted declares nothing.
-    pub fn clear_desired(&self) {
-        *self.desired.lock() = None;
+    pub fn take_desired(&self) -> Option<Arc<Desired>> {
+        self.desired.lock().take()
     }
 
     /// Makes the sync task reconcile again.
@@ -171,7 +204,7 @@ impl Worker {
     }
 
     /// Fails if this worker is not the platform's, and the platform has reserved the object's name.
-    pub async fn check_unclaimed(&self, target: &Target) -> Result<(), Error> {
+    async fn check_unclaimed(&self, target: &Target) -> Result<(), Error> {
         let id = &target.id;
         if let Some(claims) = &self.claims {
             let cluster = self.applier.cluster();

@@ -15,14 +15,14 @@ use tandem_sync::Target;
 use super::{
     DEFAULT_NAMESPACE, Desired, confinement,
     order::{self, Tier},
-    sorted, target_as_written,
+    release, sorted, target_as_written,
 };
 use crate::platform::{self, Claimable, TenantNamespaces};
 
 /// A commit's objects for one cluster, with their namespaces as written.
 pub struct Declared {
     owner: Owner,
-    /// The managed objects.
+    /// The managed objects, and the hooks.
     pub targets: Vec<Arc<Target>>,
     unmanaged: Vec<Arc<Target>>,
     tenant_namespaces: TenantNamespaces,
@@ -113,7 +113,9 @@ impl Declared {
     ) -> Result<Desired, Vec<Problem>> {
         refuse_any(self.tenant_refusals.iter().cloned())?;
         let desired = self.resolve_with_claims_in(&TenantNamespaces::default(), external)?;
-        refuse_any(desired.targets.iter().filter_map(|target| {
+        let hooks = desired.releases.iter().flat_map(|release| &release.hooks);
+        let written = desired.targets.iter().chain(hooks.map(|hook| &hook.target));
+        refuse_any(written.filter_map(|target| {
             confinement::check_for_role_refs(target, engine_namespace).err()
         }))?;
         Ok(desired)
@@ -139,7 +141,9 @@ impl Declared {
             .resolve_namespaces(&self.unmanaged, &scopes)
             .map_err(to_list)?;
         targets.extend(self.claims(claimed, &targets, &scopes).map_err(to_list)?);
-        let targets = in_apply_order(targets);
+        let mut targets = in_apply_order(targets);
+        let mut problems = Vec::new();
+        let releases = release::extract(&mut targets, &mut problems);
 
         let declared = self.targets.iter().chain(&self.unmanaged);
         let of_unknown_kind = declared.filter(|target| !scopes.contains_key(&target.id.kind_key()));
@@ -156,8 +160,8 @@ impl Declared {
             dependencies: HashMap::new(),
             backends: order::backends(&targets),
             targets,
+            releases,
         };
-        let mut problems = Vec::new();
         desired.check_duplicates(&unmanaged, &mut problems);
         desired.dependencies = desired.read_dependencies(&mut problems);
         desired.check_cycles(&mut problems);
@@ -201,7 +205,8 @@ impl Declared {
         targets: &[Arc<Target>],
         scopes: &Scopes,
     ) -> Result<Vec<Arc<Target>>, Problem> {
-        let claimable = targets.iter().filter_map(|target| {
+        let named = targets.iter().filter(|target| !target.id.name.is_empty());
+        let claimable = named.filter_map(|target| {
             Some(Claimable {
                 id: &target.id,
                 plural: &scopes.get(&target.id.kind_key())?.plural,

@@ -6,7 +6,7 @@ use tandem_service::events;
 use tandem_sync::Kind;
 
 use super::{
-    APPROVED, Config, HeldDeletions, Requests, Status,
+    APPROVED, Config, HeldDeletions, Requests, SYNC_REQUESTED, Status,
     reposync::{self, AllowedRepos},
     role_refs::Permissions,
 };
@@ -38,8 +38,8 @@ pub struct Settings {
     pub config: Config,
     /// A RepoSync always has [`Permissions::BoundRoles`].
     pub permissions: Permissions,
-    /// What a RepoSync may fetch. A RootSync, which may fetch anything, has `None`.
-    pub allowed_repos: Option<AllowedRepos>,
+    /// What a RepoSync may fetch. It does not limit a RootSync.
+    pub allowed_repos: AllowedRepos,
     pub requests: Requests,
     pub has_finalizer: bool,
     /// Set once the RootSync's deletion has begun.
@@ -56,7 +56,7 @@ pub enum DeletionPolicy {
 }
 
 impl RootSync {
-    /// Never fails. An invalid `spec` is reported in [`Config::git`], and any other malformed
+    /// Never fails. An invalid `spec` is reported in [`Config::source`], and any other malformed
     /// field reads as absent.
     pub fn of(object: &Object) -> Self {
         let finalizers: Vec<String> = object
@@ -69,17 +69,12 @@ impl RootSync {
             Some("Foreground") => DeletionPolicy::Foreground,
             _ => DeletionPolicy::Orphan,
         };
-        let (config, permissions, allowed_repos) = if reposync::is_reposync(object) {
-            let allowed_repos = Some(AllowedRepos::of(object));
-            (
-                reposync::config(object),
-                Permissions::BoundRoles,
-                allowed_repos,
-            )
+        let (config, permissions) = if reposync::is_reposync(object) {
+            (reposync::config(object), Permissions::BoundRoles)
         } else {
             let config = Config::of(object);
-            let permissions = Permissions::of(object, config.git.is_ok());
-            (config, permissions, None)
+            let permissions = Permissions::of(object, config.source.is_ok());
+            (config, permissions)
         };
         let settings = Settings {
             owner: Self::owner_of(object),
@@ -89,7 +84,7 @@ impl RootSync {
                 .unwrap_or_default(),
             config,
             permissions,
-            allowed_repos,
+            allowed_repos: AllowedRepos::of(object),
             requests: Requests::of(object),
             has_finalizer: finalizers.iter().any(|finalizer| finalizer == FINALIZER),
             deletion: object.is_terminating().then_some(deletion_policy),
@@ -133,6 +128,17 @@ impl Settings {
     pub fn repo_sync_account(&self) -> Option<String> {
         let (namespace, name) = self.owner.as_repo_sync()?;
         Some(reposync::account(namespace, name))
+    }
+
+    /// The command that retries all that has failed.
+    pub fn retry_command(&self) -> String {
+        match self.owner.as_repo_sync() {
+            Some((namespace, name)) => format!(
+                "kubectl -n {namespace} annotate --overwrite reposync {name} \
+                 {SYNC_REQUESTED}=$(date +%s)"
+            ),
+            None => "engine-root sync".into(),
+        }
     }
 
     /// The command that approves exactly these deletions.

@@ -9,13 +9,13 @@ use tandem_sync::{Cluster, Error};
 use crate::{
     controller::worker::Worker,
     desired::{Declared, Desired},
-    rootsync::GitStatus,
+    rootsync::Location,
 };
 
 /// The last good commit.
 pub struct Goal {
     pub commit: Arc<str>,
-    pub location: GitStatus,
+    pub location: Location,
     pub declared: Arc<Declared>,
     pub desired: Arc<Desired>,
     /// Why each of [`Desired::unknown_kinds`] is unknown.
@@ -26,7 +26,7 @@ impl Goal {
     pub async fn resolve(
         worker: &Worker,
         commit: &Arc<str>,
-        location: &GitStatus,
+        location: &Location,
         declared: &Arc<Declared>,
     ) -> Result<Self, Vec<Problem>> {
         let discovery = discover(worker.applier.cluster(), declared).await;

@@ -94,7 +94,17 @@ pub fn crd() -> Object {
     for (pointer, _) in ROOT_ONLY {
         remove(&mut spec, &pointer.replace('/', "/properties/"));
     }
-    spec["properties"]["git"]["description"] = "The team's repository.".into();
+    for section in SOURCES {
+        let fields = &mut spec["properties"][section]["properties"];
+        let kinds = if section == "git" {
+            "none, token or ssh"
+        } else {
+            "none or token"
+        };
+        fields["auth"]["description"] = format!("How to log in: {kinds}.").into();
+        remove(fields, "/gcpServiceAccountEmail");
+        remove(fields, "/sendGoogleTokenToAnyHost");
+    }
     spec["properties"][SOURCE_REPOS] = json!({
         "type": "array",
         "items": {"type": "string"},
@@ -119,11 +129,11 @@ pub fn config(sync: &Object) -> Config {
     let mut config = Config::of(&common);
     config.implicit_namespaces = false;
     if !refusals.is_empty() {
-        let mut problems = config.git.err().unwrap_or_default();
+        let mut problems = config.source.err().unwrap_or_default();
         for refusal in refusals {
             problems.push(Problem::new(code::INVALID_REPOSYNC, refusal.to_string()));
         }
-        config.git = Err(problems);
+        config.source = Err(problems);
     }
     config
 }
@@ -162,39 +172,6 @@ fn refusals(sync: &Object) -> Vec<Refusal> {
         refusals.push(Refusal::SourceRepos);
     }
     refusals
-}
-
-/// The names of the Secrets that a RepoSync's sources name, even if its spec is invalid.
-pub fn secret_names(sync: &Object) -> Vec<String> {
-    let mut names = Vec::new();
-    for section in SOURCES {
-        add_secret_names(&sync.0["spec"][section], &mut names);
-    }
-    sorted(names)
-}
-
-fn add_secret_names(fields: &Value, names: &mut Vec<String>) {
-    for (field, value) in fields.as_object().into_iter().flatten() {
-        if field.to_lowercase().ends_with("secretref") {
-            names.extend(value["name"].as_str().map(String::from));
-        } else if field != "values" {
-            add_secret_names(value, names);
-        }
-    }
-}
-
-/// The names of the ConfigMaps that hold a RepoSync's Helm values, even if its spec is invalid.
-pub fn config_map_names(sync: &Object) -> Vec<String> {
-    let references = sync.list("/spec/helm/valuesFileRefs").iter();
-    let names = references.filter_map(|reference| reference["name"].as_str());
-    sorted(names.map(String::from).collect())
-}
-
-fn sorted(mut names: Vec<String>) -> Vec<String> {
-    names.retain(|name| !name.is_empty());
-    names.sort();
-    names.dedup();
-    names
 }
 
 /// Returns the field's value, which is null if it was absent.

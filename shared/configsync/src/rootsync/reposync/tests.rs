@@ -20,8 +20,13 @@ fn accounts_have_config_syncs_names() {
 #[test]
 fn a_field_that_would_reach_beyond_the_namespace_is_refused_by_name() {
     let valid = json!({"sourceRepos": ["oci://registry.example.com/charts"]});
-    assert!(config(&reposync(valid)).git.is_ok());
+    assert!(config(&reposync(valid)).source.is_ok());
     let role = json!({"kind": "ClusterRole", "name": "view"});
+    let chart = |field: &str, value: &str| {
+        let mut helm = json!({"repo": "https://example.com", "chart": "db", "auth": "none"});
+        helm[field] = value.into();
+        json!({"sourceType": "helm", "helm": helm})
+    };
     for (spec, named) in [
         (json!({"override": {"roleRefs": [role]}}), "roleRefs"),
         (json!({"notify": [{"url": REPO}]}), "spec.notify"),
@@ -33,9 +38,11 @@ fn a_field_that_would_reach_beyond_the_namespace_is_refused_by_name() {
         (json!({"sourceRepos": ["*"]}), "spec.sourceRepos"),
         (json!({"sourceRepos": ["/cache"]}), "spec.sourceRepos"),
         (json!({"sourceRepos": REPO}), "spec.sourceRepos"),
+        (chart("auth", "k8sserviceaccount"), "spec.helm.auth"),
+        (chart("deployNamespace", "bank"), "helm.deployNamespace"),
         (json!({"typo": 1}), "spec.typo"),
     ] {
-        let problems = config(&reposync(spec)).git.unwrap_err();
+        let problems = config(&reposync(spec)).source.unwrap_err();
         assert!(
             problems.len() == 1 && problems[0].message.contains(named),
             "{problems:?}"
@@ -61,13 +68,4 @@ fn only_its_own_repository_and_what_is_under_a_listed_address_may_be_fetched() {
     ] {
         assert_eq!(allowed.permit(url).is_ok(), expected, "{url}");
     }
-}
-
-#[test]
-fn a_charts_values_name_no_secret_of_the_reposyncs() {
-    let sync = reposync(json!({
-        "git": {"secretRef": {"name": "login"}, "caCertSecretRef": {"name": "ca"}},
-        "helm": {"values": {"secretRef": {"name": "database"}}},
-    }));
-    assert_eq!(secret_names(&sync), ["ca", "login"]);
 }

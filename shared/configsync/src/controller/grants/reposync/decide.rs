@@ -15,7 +15,7 @@ use crate::{
         deletion::RBAC,
         grants::objects::{grant, service_account},
     },
-    rootsync::{self, RootSync, reposync, role_refs::Permissions},
+    rootsync::{self, Reference, RootSync, reposync, role_refs::Permissions},
 };
 
 /// Any more in one namespace get no grant, and so no status either.
@@ -36,10 +36,8 @@ pub struct Platform<'a> {
 #[derive(Debug, PartialEq)]
 pub struct Decision {
     pub grant: Grant,
-    /// The Secrets that its account may read whatever else is bound to it.
-    pub secrets: Vec<String>,
-    /// The same for ConfigMaps.
-    pub config_maps: Vec<String>,
+    /// The Secrets and ConfigMaps that its account may read whatever else is bound to it.
+    pub readable: Vec<Reference>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -101,13 +99,11 @@ impl Platform<'_> {
                 None
             };
             // Anyone else could name a Secret that they may not read, and have it sent to them.
-            let (secrets, config_maps) = if is_platforms && refusal.is_none() {
-                (
-                    reposync::secret_names(sync),
-                    reposync::config_map_names(sync),
-                )
+            let readable = if is_platforms && refusal.is_none() {
+                let source = reposync::config(sync).source;
+                source.map(|source| source.references()).unwrap_or_default()
             } else {
-                Default::default()
+                Vec::new()
             };
             let grant = Grant {
                 version: Version::One,
@@ -118,11 +114,7 @@ impl Platform<'_> {
                 cluster_name: self.cluster_name.map(String::from),
                 refusal: refusal.map(|refusal| refusal.to_string()),
             };
-            decisions.push(Decision {
-                grant,
-                secrets,
-                config_maps,
-            });
+            decisions.push(Decision { grant, readable });
         }
         decisions
     }
@@ -184,20 +176,14 @@ impl Platform<'_> {
         ));
         let account = decision.grant.account();
         if decision.grant.refusal.is_none() {
-            let rule = named_rule("", &["serviceaccounts"], &[&account], &["impersonate"]);
+            let rule = named_rule("", &["serviceaccounts"], &account, &["impersonate"]);
             let role = format!("tandem:reposync:{namespace}:{name}");
             objects.extend(grant(self.root_namespace, &role, vec![rule], &engine));
         }
-        let inputs = [
-            ("secrets", &decision.secrets),
-            ("configmaps", &decision.config_maps),
-        ];
         let mut rules = Vec::new();
-        for (resource, names) in inputs {
-            // A rule with no names covers every name.
-            if !names.is_empty() {
-                rules.push(named_rule("", &[resource], &Vec::from_iter(names), &READ));
-            }
+        for Reference { kind, name } in &decision.readable {
+            let resource = format!("{}s", kind.to_lowercase());
+            rules.push(named_rule("", &[&resource], name, &READ));
         }
         if !rules.is_empty() {
             let subject = service_account(self.root_namespace, &account);
@@ -211,16 +197,16 @@ impl Platform<'_> {
 
 /// What the tenant engine does as itself in a RepoSync's namespace: it follows that RepoSync, writes
 /// its status, finalizer and Events, and reads root's claims.
-fn reporting_rules(name: &String) -> Vec<Value> {
+fn reporting_rules(name: &str) -> Vec<Value> {
     let resources = ["reposyncs", "reposyncs/status"];
     let verbs = ["get", "list", "watch", "patch"];
     vec![
-        named_rule(rootsync::GROUP, &resources, &[name], &verbs),
+        named_rule(rootsync::GROUP, &resources, name, &verbs),
         json!({"apiGroups": ["events.k8s.io"], "resources": ["events"], "verbs": ["create"]}),
         json!({"apiGroups": [RBAC], "resources": ["roles"], "verbs": READ}),
     ]
 }
 
-fn named_rule(group: &str, resources: &[&str], names: &[&String], verbs: &[&str]) -> Value {
-    json!({"apiGroups": [group], "resources": resources, "resourceNames": names, "verbs": verbs})
+fn named_rule(group: &str, resources: &[&str], name: &str, verbs: &[&str]) -> Value {
+    json!({"apiGroups": [group], "resources": resources, "resourceNames": [name], "verbs": verbs})
 }

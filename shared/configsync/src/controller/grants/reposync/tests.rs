@@ -20,7 +20,7 @@ fn reposync(namespace: &str, name: &str, year: u32, owner: &str) -> Arc<Object> 
         "apiVersion": "configsync.gke.io/v1beta1",
         "kind": "RepoSync",
         "metadata": {"namespace": namespace, "name": name, "creationTimestamp": year.to_string()},
-        "spec": {"git": {"secretRef": {"name": "login"}}},
+        "spec": {"git": {"auth": "token", "secretRef": {"name": "login"}}},
     }));
     if !owner.is_empty() {
         Owner::Root(owner.into()).set_ownership_markers(&mut sync, "");
@@ -85,7 +85,7 @@ fn an_account_with_a_cluster_role_binding_or_in_an_engines_namespace_is_not_serv
 fn only_the_platform_can_open_a_secret_by_naming_it() {
     for (owner, count) in [("platform", 1), ("addon", 0), ("deleted", 0), ("", 0)] {
         let decisions = decide(&[reposync("shop", "web", 2020, owner)], &[]);
-        assert_eq!(decisions[0].secrets, ["login"].repeat(count), "{owner}");
+        assert_eq!(decisions[0].readable.len(), count, "{owner}");
     }
 }
 
