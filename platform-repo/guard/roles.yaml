@@ -41,6 +41,9 @@ rules:
   - apiGroups: [argoproj.io]
     resources: [analysisruns, analysistemplates, experiments, rollouts, rollouts/scale, rollouts/status]
     verbs: [get, list, watch]
+  - apiGroups: [configsync.gke.io]
+    resources: [reposyncs]
+    verbs: [get, list, watch]
 ---
 # Members with the role edit.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -72,6 +75,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/attach, pods/exec, pods/portforward]
     verbs: [get, create]
+  # The guard limits a patch to approving, pausing and retrying.
+  - apiGroups: [configsync.gke.io]
+    resources: [reposyncs]
+    verbs: [get, list, watch, patch]
 ---
 # The account that the tenant engine deploys as.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -100,6 +107,9 @@ rules:
   - apiGroups: [argoproj.io]
     resources: [analysisruns, analysistemplates, experiments, rollouts, rollouts/scale, rollouts/status]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+  - apiGroups: [configsync.gke.io]
+    resources: [reposyncs]
+    verbs: [get, list, watch, patch]
   # Kubernetes lets it grant only the permissions that it holds, so it holds those that workloads
   # commonly need.
   - apiGroups: [rbac.authorization.k8s.io, coordination.k8s.io]

@@ -81,7 +81,7 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               git:
-                description: The platform repository.
+                description: "The repository, for `sourceType: git`."
                 properties:
                   auth:
                     description: "How to log in: none, token, ssh, gcenode or gcpserviceaccount."
@@ -139,6 +139,81 @@ spec:
                     type: array
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              helm:
+                description: "The chart, for `sourceType: helm`."
+                properties:
+                  auth:
+                    description: "How to log in: none, token, gcenode, gcpserviceaccount or k8sserviceaccount."
+                    type: string
+                  caCertSecretRef:
+                    description: The Secret whose key cert holds the server's CA certificate.
+                    properties:
+                      name:
+                        description: The Secret's name.
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  chart:
+                    description: The chart's name.
+                    type: string
+                  deployNamespace:
+                    description: The release's namespace, in which objects that name no namespace are also put.
+                    type: string
+                  gcpServiceAccountEmail:
+                    description: The Google service account, for gcpserviceaccount.
+                    type: string
+                  includeCRDs:
+                    description: Also apply the chart's crds folder.
+                    type: boolean
+                  namespace:
+                    description: The release's namespace only. Objects that name no namespace are put in default.
+                    type: string
+                  period:
+                    description: The time between polls for a new version in the range. The default is 1h.
+                    type: string
+                  plainHTTP:
+                    description: Reach an OCI registry without TLS.
+                    type: boolean
+                  releaseName:
+                    description: The release's name. The default is release-name.
+                    type: string
+                  repo:
+                    description: The chart repository, with https:// or oci://.
+                    type: string
+                  secretRef:
+                    description: The Secret with the keys username and password, for token.
+                    properties:
+                      name:
+                        description: The Secret's name.
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  sendGoogleTokenToAnyHost:
+                    description: Send the Google token even though the server is not one of Google's registries.
+                    type: boolean
+                  values:
+                    description: Values, which override those of valuesFileRefs.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  valuesFileRefs:
+                    description: Values files in ConfigMaps. A later one overrides an earlier one.
+                    items:
+                      description: A values file in a ConfigMap.
+                      properties:
+                        dataKey:
+                          description: The key that holds the file. The default is values.yaml.
+                          type: string
+                        name:
+                          description: The ConfigMap's name, in this resource's namespace.
+                          type: string
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  version:
+                    description: A version or a range of versions. The default is the latest.
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               notify:
                 description: Webhooks that are told of drift, fights, held deletions and stalled syncs.
                 items:
@@ -159,6 +234,53 @@ spec:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
+              oci:
+                description: "The image, for `sourceType: oci`."
+                properties:
+                  auth:
+                    description: "How to log in: none, token, gcenode, gcpserviceaccount or k8sserviceaccount."
+                    type: string
+                  caCertSecretRef:
+                    description: The Secret whose key cert holds the server's CA certificate.
+                    properties:
+                      name:
+                        description: The Secret's name.
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  dir:
+                    description: The folder to sync. The default is the top.
+                    type: string
+                  gcpServiceAccountEmail:
+                    description: The Google service account, for gcpserviceaccount.
+                    type: string
+                  image:
+                    description: The image, with a tag or a digest. The default tag is latest.
+                    type: string
+                  period:
+                    description: The time between polls. The default is 15s.
+                    type: string
+                  plainHTTP:
+                    description: Reach an OCI registry without TLS.
+                    type: boolean
+                  secretRef:
+                    description: The Secret with the keys username and password, for token.
+                    properties:
+                      name:
+                        description: The Secret's name.
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  sendGoogleTokenToAnyHost:
+                    description: Send the Google token even though the server is not one of Google's registries.
+                    type: boolean
+                  signingKeys:
+                    description: Public cosign keys, as PEM. If given, only an image that one of them signed is synced.
+                    items:
+                      type: string
+                    type: array
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               override:
                 description: Settings that are seldom changed.
                 properties:
@@ -168,13 +290,33 @@ spec:
                   reconcileTimeout:
                     description: How long an object may wait for what it depends on before that is an error, such as `5m`.
                     type: string
+                  roleRefs:
+                    description: The roles to which this RootSync is confined. Without the field, it is a cluster admin.
+                    items:
+                      description: A role to bind.
+                      properties:
+                        kind:
+                          description: "`Role` or `ClusterRole`."
+                          type: string
+                        name:
+                          description: The role's name.
+                          type: string
+                        namespace:
+                          description: Where the role applies. A Role needs it; a ClusterRole without it applies everywhere.
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               sourceFormat:
                 description: Only `unstructured`.
                 type: string
               sourceType:
-                description: Only `git`.
+                description: "`git`, which is the default, `helm` or `oci`."
                 type: string
             type: object
             x-kubernetes-preserve-unknown-fields: true

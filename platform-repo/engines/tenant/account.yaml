@@ -1,5 +1,6 @@
 # The tenant engine has no permissions outside this namespace. It deploys by impersonating each
-# tenant's ServiceAccount, and each Tenant grants it that permission.
+# tenant's ServiceAccount, and each Tenant grants it that permission. The root engine grants
+# it what each RepoSync needs, in that RepoSync's namespace.
 apiVersion: v1
 kind: Namespace
 metadata:

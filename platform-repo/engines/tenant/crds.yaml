@@ -801,3 +801,274 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: reposyncs.configsync.gke.io
+spec:
+  group: configsync.gke.io
+  names:
+    kind: RepoSync
+    listKind: RepoSyncList
+    plural: reposyncs
+    shortNames: []
+    singular: reposync
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.lastSyncedCommit
+      name: Synced
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Syncing')].status
+      name: Syncing
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Stalled')].status
+      name: Stalled
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Healthy')].status
+      name: Healthy
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            description: What to sync, and how.
+            properties:
+              drift:
+                description: What counts as drift, and what is done about it.
+                properties:
+                  additions:
+                    description: "`keep` leaves the fields that controllers add; `revert` removes every field that Git does not declare."
+                    type: string
+                  manualManagers:
+                    description: More field managers whose additions are removed as a person's. A name may end with `*`.
+                    items:
+                      type: string
+                    type: array
+                  mode:
+                    description: "`revert` undoes drift; `report` only reports it."
+                    type: string
+                  tolerate:
+                    description: What others may change.
+                    items:
+                      properties:
+                        group:
+                          description: Only objects of this API group; the core group is the empty string.
+                          type: string
+                        kind:
+                          description: Only objects of this kind.
+                          type: string
+                        managers:
+                          description: Field managers whose fields are left alone, except on policy kinds.
+                          items:
+                            type: string
+                          type: array
+                        name:
+                          description: Only objects of this name.
+                          type: string
+                        namespace:
+                          description: Only objects in this namespace.
+                          type: string
+                        paths:
+                          description: JSON pointers, in which a step may end with `*`.
+                          items:
+                            type: string
+                          type: array
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              git:
+                description: "The repository, for `sourceType: git`."
+                properties:
+                  auth:
+                    description: "How to log in: none, token or ssh."
+                    type: string
+                  branch:
+                    description: The branch to follow. The default is master, or the repository's default branch if it has no master.
+                    type: string
+                  caCertSecretRef:
+                    description: The Secret whose key cert holds the server's CA certificate.
+                    properties:
+                      name:
+                        description: The Secret's name.
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  dir:
+                    description: The folder to sync. The default is the top.
+                    type: string
+                  insecureIgnoreHostKey:
+                    description: Accept any SSH host key.
+                    type: boolean
+                  noSSLVerify:
+                    description: Accept any TLS certificate.
+                    type: boolean
+                  period:
+                    description: The time between polls. The default is 15s.
+                    type: string
+                  proxy:
+                    description: The URL of an HTTP proxy.
+                    type: string
+                  repo:
+                    description: The repository's address.
+                    type: string
+                  revision:
+                    description: A tag, commit, ref or version range. Any value but HEAD overrides the branch.
+                    type: string
+                  secretRef:
+                    description: The Secret with the keys username and token, or ssh and known_hosts.
+                    properties:
+                      name:
+                        description: The Secret's name.
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  signingKeys:
+                    description: Public SSH or GPG keys. If given, only a commit or tag that one of them signed is synced.
+                    items:
+                      type: string
+                    type: array
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              helm:
+                description: "The chart, for `sourceType: helm`."
+                properties:
+                  auth:
+                    description: "How to log in: none or token."
+                    type: string
+                  caCertSecretRef:
+                    description: The Secret whose key cert holds the server's CA certificate.
+                    properties:
+                      name:
+                        description: The Secret's name.
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  chart:
+                    description: The chart's name.
+                    type: string
+                  includeCRDs:
+                    description: Also apply the chart's crds folder.
+                    type: boolean
+                  period:
+                    description: The time between polls for a new version in the range. The default is 1h.
+                    type: string
+                  plainHTTP:
+                    description: Reach an OCI registry without TLS.
+                    type: boolean
+                  releaseName:
+                    description: The release's name. The default is release-name.
+                    type: string
+                  repo:
+                    description: The chart repository, with https:// or oci://.
+                    type: string
+                  secretRef:
+                    description: The Secret with the keys username and password, for token.
+                    properties:
+                      name:
+                        description: The Secret's name.
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  values:
+                    description: Values, which override those of valuesFileRefs.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  valuesFileRefs:
+                    description: Values files in ConfigMaps. A later one overrides an earlier one.
+                    items:
+                      description: A values file in a ConfigMap.
+                      properties:
+                        dataKey:
+                          description: The key that holds the file. The default is values.yaml.
+                          type: string
+                        name:
+                          description: The ConfigMap's name, in this resource's namespace.
+                          type: string
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  version:
+                    description: A version or a range of versions. The default is the latest.
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              oci:
+                description: "The image, for `sourceType: oci`."
+                properties:
+                  auth:
+                    description: "How to log in: none or token."
+                    type: string
+                  caCertSecretRef:
+                    description: The Secret whose key cert holds the server's CA certificate.
+                    properties:
+                      name:
+                        description: The Secret's name.
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  dir:
+                    description: The folder to sync. The default is the top.
+                    type: string
+                  image:
+                    description: The image, with a tag or a digest. The default tag is latest.
+                    type: string
+                  period:
+                    description: The time between polls. The default is 15s.
+                    type: string
+                  plainHTTP:
+                    description: Reach an OCI registry without TLS.
+                    type: boolean
+                  secretRef:
+                    description: The Secret with the keys username and password, for token.
+                    properties:
+                      name:
+                        description: The Secret's name.
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  signingKeys:
+                    description: Public cosign keys, as PEM. If given, only an image that one of them signed is synced.
+                    items:
+                      type: string
+                    type: array
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              override:
+                description: Settings that are seldom changed.
+                properties:
+                  reconcileTimeout:
+                    description: How long an object may wait for what it depends on before that is an error, such as `5m`.
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              sourceFormat:
+                description: Only `unstructured`.
+                type: string
+              sourceRepos:
+                description: The other addresses from which submodules, remote bases and charts may be fetched. Each also allows all that is under it.
+                items:
+                  type: string
+                type: array
+              sourceType:
+                description: "`git`, which is the default, `helm` or `oci`."
+                type: string
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+          status:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
