@@ -21,11 +21,12 @@ spec:
         resources: ["*/*"]
   matchConditions:
     # Every account in the tenant engine's namespace is confined everywhere, even if it is made an
-    # admin by mistake.
+    # admin by mistake, and so is every RepoSync's. Only the root engine acts as rootsync-NAME.
     - name: confined
       expression: >-
         request.userInfo.username != 'system:serviceaccount:config-management-system:engine-root' && (
-          request.userInfo.username.startsWith('system:serviceaccount:argocd:') || (
+          request.userInfo.username.matches('^system:serviceaccount:(argocd:|config-management-system:ns-reconciler-)') || (
+            !request.userInfo.username.startsWith('system:serviceaccount:config-management-system:rootsync-') &&
             authorizer.group('tandem.gitops').resource('guard').namespace(request.?namespace.orValue(''))
               .check('confined').allowed()
             && !authorizer.group('tandem.gitops').resource('guard').check('bypass').allowed()))
@@ -49,13 +50,15 @@ spec:
           .group(request.resource.group).resource(request.resource.resource)
           .namespace(request.?namespace.orValue('')).name(variables.name).check('own').allowed()
     # Ownership annotations count only on the object that they name, because a ReplicaSet inherits
-    # its Deployment's annotations.
+    # its Deployment's annotations. Those that Config Sync wrote for a RepoSync are not root's.
     - name: marked
       expression: >-
         variables.oldAnnotations[?'configmanagement.gke.io/managed'].orValue('') == 'enabled'
         && variables.oldAnnotations[?'configsync.gke.io/resource-id'].orValue('') ==
           request.kind.group + '_' + request.kind.kind.lowerAscii() + '_'
           + (has(variables.old.namespace) ? variables.old.namespace + '_' : '') + variables.name
+        && !(has(variables.old.namespace)
+          && (variables.oldAnnotations[?'configsync.gke.io/manager'].orValue('') + '_').startsWith(variables.old.namespace + '_'))
     - name: engineAnnotations
       expression: >-
         ['argocd.argoproj.io/refresh', 'argocd.argoproj.io/application-set-refresh',
@@ -73,17 +76,40 @@ spec:
         && [variables.oldAnnotations, variables.newAnnotations].all(annotations, annotations.all(key,
           key in variables.engineAnnotations || key.startsWith('tenant.tandem.gitops/')
           || variables.newAnnotations[?key] == variables.oldAnnotations[?key]))
+    - name: updatesRepoSync
+      expression: >-
+        request.operation == 'UPDATE' && request.resource.group == 'configsync.gke.io'
+        && request.resource.resource == 'reposyncs'
+    # A team may approve, pause and retry its RepoSync. The tenant engine also sets the finalizer.
+    - name: operatesRepoSync
+      expression: >-
+        variables.updatesRepoSync && object.?spec == oldObject.?spec
+        && variables.new.?labels == variables.old.?labels
+        && variables.new.?ownerReferences == variables.old.?ownerReferences
+        && (variables.new.?finalizers == variables.old.?finalizers
+          || request.userInfo.username == 'system:serviceaccount:argocd:engine-tenant')
+        && [variables.oldAnnotations, variables.newAnnotations].all(annotations, annotations.all(key,
+          variables.newAnnotations[?key] == variables.oldAnnotations[?key]
+          || key.matches('^tandem[.]gitops/(approved|paused-until|sync-requested|skip-delete-hooks)([.]actor)?$')))
     - name: rollout
       expression: >-
         request.resource.group == 'argoproj.io' && request.resource.resource == 'rollouts' && object != null
           ? object.?spec.orValue({}) : {}
   validations:
-    - expression: variables.bookkeeping || !(variables.marked || variables.claimed)
+    - expression: variables.bookkeeping || variables.operatesRepoSync || !(variables.marked || variables.claimed)
       reason: Forbidden
       message: the platform repository owns this object; change it there
+    # Members and the tenant engine may patch RepoSyncs only in order to operate them.
+    - expression: >-
+        !variables.updatesRepoSync || variables.operatesRepoSync
+        || authorizer.group('configsync.gke.io').resource('reposyncs').namespace(request.namespace).check('create').allowed()
+      reason: Forbidden
+      message: changing a RepoSync needs the permission to create one; ask the platform team
     - expression: >-
         ['configmanagement.gke.io/managed', 'configsync.gke.io/resource-id', 'configsync.gke.io/manager'].all(key,
           !(key in variables.newAnnotations) || variables.newAnnotations[?key] == variables.oldAnnotations[?key])
+        && (!('configmanagement.gke.io/managed' in variables.newAnnotations)
+          || variables.newAnnotations[?'configsync.gke.io/manager'] == variables.oldAnnotations[?'configsync.gke.io/manager'])
         && ['tandem.gitops/engine', 'tandem.gitops/claims'].all(key,
           variables.new.?labels[?key].orValue('tenant') in ['tenant', variables.old.?labels[?key].orValue('')])
       reason: Forbidden

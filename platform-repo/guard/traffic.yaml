@@ -25,7 +25,7 @@ spec:
     - name: confined
       expression: >-
         request.userInfo.username != 'system:serviceaccount:config-management-system:engine-root' && (
-          request.userInfo.username.startsWith('system:serviceaccount:argocd:')
+          request.userInfo.username.matches('^system:serviceaccount:(argocd:|config-management-system:ns-reconciler-)')
           || authorizer.group('tandem.gitops').resource('guard').namespace(request.namespace).check('confined').allowed())
     # An admin's account in the tenant engine's namespace may install add-ons, but not where the
     # Pods are confined.
