@@ -1,7 +1,10 @@
 //! Deleting an object that is no longer desired, or releasing it.
 
 use serde_json::{Map, Value, json};
-use tandem_manifest::{ObjectId, ownership::ENGINE_LABEL};
+use tandem_manifest::{
+    ObjectId, Owner,
+    ownership::{ENGINE_LABEL, Engine},
+};
 use tandem_prune::{Node, Permit};
 
 use super::{Applier, apply::ATTEMPTS};
@@ -115,9 +118,15 @@ impl Applier {
 
     async fn remove_markers(&self, live: &Node) -> Result<(), Error> {
         let engine = self.owner().engine();
+        // Those that Config Sync wrote for a RepoSync would still name it as the owner.
+        let inherited = match self.owner() {
+            Owner::Repo(_) => Engine::Root.annotations(),
+            Owner::Root(_) | Owner::App(_) => &[],
+        };
         let annotations: Map<_, _> = engine
             .annotations()
             .iter()
+            .chain(inherited)
             .map(|&key| (key.into(), Value::Null))
             .collect();
         let patch = json!({"metadata": {
