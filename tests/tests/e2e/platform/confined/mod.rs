@@ -1,6 +1,7 @@
 //! RepoSyncs and `roleRefs`, on the example platform: both engines run under their own accounts,
 //! and the guard is installed.
 
+mod chart;
 mod reposync;
 mod role_refs;
 
@@ -34,7 +35,7 @@ spec:
 
 struct Platform {
     root: Engine,
-    _tenant: Engine,
+    tenant: Engine,
     repos: Repos,
     cluster: Sandbox,
 }
@@ -44,6 +45,7 @@ struct Platform {
 async fn reposyncs_and_role_refs_stay_within_their_permissions() -> Result<()> {
     let mut platform = Platform::start().await?;
     reposync::scenarios(&platform).await?;
+    chart::it_is_installed_outlasts_a_restart_and_is_deleted(&mut platform).await?;
     role_refs::scenarios(&mut platform).await
 }
 
@@ -60,7 +62,7 @@ impl Platform {
         bootstrap.succeeds().await;
         Ok(Self {
             root: start_root(&cluster).await?,
-            _tenant: start_tenant(&cluster).await?,
+            tenant: start_tenant(&cluster).await?,
             repos,
             cluster,
         })

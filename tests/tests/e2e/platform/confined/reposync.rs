@@ -63,7 +63,7 @@ pub async fn scenarios(platform: &Platform) -> Result<()> {
     removing_it_releases_its_objects_and_leaves_no_grant(&team).await
 }
 
-fn resource<'a>(
+pub fn resource<'a>(
     platform: &'a Platform,
     namespace: &'static str,
     name: &'static str,
@@ -90,7 +90,7 @@ fn reposync(namespace: &str, name: &str, repo: &Repo) -> Value {
 }
 
 /// A ClusterRoleBinding if the namespace is empty.
-fn binding(namespace: &str, role: &str, account: &str) -> Object {
+pub fn binding(namespace: &str, role: &str, account: &str) -> Object {
     let kind = if namespace.is_empty() {
         "ClusterRoleBinding"
     } else {

@@ -123,7 +123,10 @@ async fn it_gets_no_more_through_the_engine(platform: &Platform, repo: &Repo) ->
         repo,
         &[
             ("kustomization.yaml", ""),
-            ("charts", ""),
+            ("charts/db/templates/db.yaml", ""),
+            ("charts/db/templates/hook.yaml", ""),
+            ("charts/db/Chart.yaml", ""),
+            ("charts/db/values.yaml", ""),
             ("b.yaml", &others),
         ],
     );
