@@ -8,6 +8,7 @@ use tandem_prune::{Request, Verdict};
 use tandem_sync::{
     Error, Need, Patch, Plan,
     applier::{PrunePlan, PrunePurpose},
+    watch::ObservedState,
 };
 
 use super::retries::{Retries, Wait};
@@ -102,7 +103,15 @@ impl Reconcile<'_> {
             .retain(|(target, need)| !self.waits_for_hooks(&held, target, need));
         let mut new = Vec::new();
         for (target, need) in &plan.steps {
-            if *need == Need::Create && !self.desired.has_unknown_kind(&target.id) {
+            // An intent for an object that the account may not read could never be pruned.
+            let is_forbidden = || {
+                let observed = self.worker.applier.observed(&target.id);
+                matches!(observed, ObservedState::Unknown(error) if error.status() == Some(403))
+            };
+            if *need == Need::Create
+                && !self.desired.has_unknown_kind(&target.id)
+                && !is_forbidden()
+            {
                 new.push(target);
             }
         }
