@@ -193,7 +193,7 @@ async fn an_unreachable_repository_or_a_missing_folder_is_not_an_empty_one() -> 
 async fn an_unsupported_field_stops_the_sync_and_a_harmless_one_is_named() -> Result<()> {
     let root = Root::start(Sandbox::shared().await).await?;
     root.configure(json!({
-        "override": {"roleRefs": [{"kind": "ClusterRole", "name": "view"}], "gitSyncDepth": 1},
+        "override": {"roleRefs": [{"kind": "Role", "name": "view"}], "gitSyncDepth": 1},
     }))
     .await?;
     assert!(
