@@ -110,7 +110,8 @@ mod tests {
     const ROLE: &str = "rbac.authorization.k8s.io/v1, kind: Role";
     const ROOTSYNC: &str = "configsync.gke.io/v1beta1, kind: RootSync";
     const TENANT: &str = "{apiVersion: tandem.gitops/v1alpha1, kind: Tenant, metadata: {name: a}, \
-                          spec: {repos: ['https://git.example.com/a.git'], quota: {pods: 1}}}";
+                          spec: {namespaces: [a], repos: ['https://git.example.com/a.git'], \
+                          quota: {pods: 1}}}";
 
     fn manifest(kind: &str, metadata: &str) -> String {
         format!("{{apiVersion: {kind}, metadata: {{name: web, {metadata}}}}}")
