@@ -46,14 +46,21 @@ impl Run {
         let default = (self.namespace == rootsync::NAMESPACE).then(|| TENANT_NAMESPACE.into());
         let tenant_namespace = self.tenant_namespace.or(default);
         let work = || {
+            let controller = controller.clone();
             let run = controller
                 .clone()
                 .run_with_tenant_engine(tenant_namespace.clone());
-            async move { match run.await {} }
+            async move {
+                tokio::select! {
+                    never = run => match never {},
+                    never = controller.audit.deliver() => match never {},
+                }
+            }
         };
         service
             .lead::<_, run::Error>(cluster.client(), &self.namespace, work)
             .await?;
+        controller.audit.flush().await;
         Ok(Outcome::Success)
     }
 }

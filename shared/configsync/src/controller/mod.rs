@@ -15,6 +15,7 @@
 //! When the RootSync is deleted, [`finalize`] takes the place of all but the status writer.
 
 pub mod applier;
+mod audit;
 mod claims;
 pub mod deletion;
 mod drift;
@@ -36,6 +37,7 @@ mod worker;
 use std::{convert::Infallible, future::pending, path::PathBuf, sync::Arc};
 
 use prometheus_client::registry::Registry;
+use tandem_audit::Recorder;
 use tandem_manifest::ownership::Engine;
 use tandem_service::{events::Events, notify::Notifier};
 use tandem_source::{
@@ -79,6 +81,8 @@ pub struct Controller {
     renderer: Renderer,
     live: SharedInformers,
     inventories: InventoryIndex,
+    /// The audit trail. The caller delivers it to the sink, and flushes it before the process ends.
+    pub audit: Recorder,
     events: Events,
     notifier: Notifier,
     metrics: Metrics,
@@ -92,6 +96,7 @@ pub struct Services {
     pub renderer: Renderer,
     pub inventories: InventoryIndex,
     pub events: Events,
+    pub audit: Recorder,
 }
 
 /// The tenant engine's controller of RepoSyncs.
@@ -105,11 +110,20 @@ impl Controller {
             scratch: options.cache_dir.join("render"),
             ..render::Settings::default()
         };
+        let events = Events::new(cluster.client(), ENGINE);
+        let cluster_name = options.cluster_name.clone();
         let services = Services {
             mirrors: Mirrors::new(git::Settings::new(options.cache_dir.join("git"))),
             renderer: Renderer::new(rendering),
             inventories: InventoryIndex::start(&cluster, &options.namespace),
-            events: Events::new(cluster.client(), ENGINE),
+            audit: Recorder::start(
+                &cluster,
+                &options.namespace,
+                ENGINE,
+                cluster_name,
+                events.clone(),
+            ),
+            events,
         };
         Self::in_engine(Engine::Root, cluster, options, services)
     }
@@ -125,6 +139,7 @@ impl Controller {
             renderer: services.renderer,
             live: SharedInformers::new(engine, Arc::new(health::assess)),
             inventories: services.inventories,
+            audit: services.audit,
             events: services.events,
             notifier: Notifier::default(),
             metrics: Metrics::default(),
@@ -136,6 +151,7 @@ impl Controller {
     }
 
     pub fn register(&self, registry: &mut Registry) {
+        self.audit.register(registry);
         self.events.register(registry);
         self.notifier.register(registry);
         self.metrics.register(registry, "root");

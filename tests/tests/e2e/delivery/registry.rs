@@ -1,5 +1,9 @@
 //! Charts that the real Helm has pushed to a real OCI registry. `.ci/registry` provides it.
 
+mod images;
+mod publisher;
+mod rootsync;
+
 use std::{
     env,
     fs::{self, File},

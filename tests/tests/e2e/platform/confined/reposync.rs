@@ -144,6 +144,8 @@ async fn it_syncs_as_config_syncs_account_and_repairs_drift(team: &Team<'_>) -> 
     assert_eq!(sync.text("/status/source/gitStatus/repo"), team.repo.url());
     assert_eq!(sync.0["status"]["objects"], 3);
     cluster.get("ConfigMap", NS, "east").await?;
+    let record = format!("applied {commit}");
+    team.platform.tenant.wait_log(&record).await?;
     change(cluster, NS, "settings").await?;
     let settings = wait_as_in_git(cluster, NS, "settings").await?;
     assert_eq!(Owner::of(&settings), Some(Owner::repo_sync(NS, "web")));
