@@ -2,6 +2,7 @@
 
 mod authorizer;
 mod bootstrap;
+mod confined;
 mod demo;
 mod guard;
 mod guard_check;

@@ -7,11 +7,11 @@ use tandem_manifest::{Problem, code};
 use tandem_source::{
     Tree,
     git::{Mirrors, Remote, Snapshot},
-    render::{Caller, ChartName, Release, Renderer},
+    render::{Caller, ChartName, Release, Remotes, Renderer},
 };
 
 use super::{
-    Source,
+    Confinement, Source,
     remotes::{AnyRemote, OwnServer},
 };
 use crate::rootsync::{
@@ -31,6 +31,8 @@ pub struct Fetcher<'a> {
     pub renderer: &'a Renderer,
     /// The RootSync's name. Nothing cached is shared with another.
     pub sync: &'a str,
+    /// What its source may do.
+    pub confinement: Confinement<'a>,
 }
 
 /// What a source is at one time.
@@ -66,7 +68,7 @@ impl Fetcher<'_> {
     pub async fn revision(&self, upstream: SourceUpstream) -> Result<Revision, Problem> {
         Ok(match upstream {
             SourceUpstream::Git(git, dir) => {
-                let snapshot = fetch_commit(self.mirrors, &git).await?;
+                let snapshot = fetch_confined(self.mirrors, &git, self.confinement).await?;
                 Revision {
                     commit: snapshot.commit().id.as_str().into(),
                     content: Content::Folder {
@@ -77,7 +79,7 @@ impl Fetcher<'_> {
                 }
             }
             SourceUpstream::Helm(helm) => {
-                let caller = self.downloader(OwnServer::of_chart(&helm));
+                let caller = self.chart_downloader(&helm);
                 let release = self.renderer.find_chart(chart_name(&helm), &caller).await?;
                 Revision {
                     commit: release.version.as_str().into(),
@@ -85,7 +87,7 @@ impl Fetcher<'_> {
                 }
             }
             SourceUpstream::Oci(oci) => {
-                let caller = self.downloader(OwnServer::of_image(&oci));
+                let caller = self.downloader(Arc::new(OwnServer::of_image(&oci)));
                 let keys = oci.keys.as_ref();
                 let image = self.renderer.image(&oci.image, keys, &caller).await?;
                 Revision {
@@ -105,7 +107,7 @@ impl Fetcher<'_> {
         let (tree, path, remote, chart) = match revision.content {
             Content::Folder { tree, dir, remote } => (tree, dir, remote, None),
             Content::Chart(helm, release) => {
-                let caller = self.downloader(OwnServer::of_chart(&helm));
+                let caller = self.chart_downloader(&helm);
                 let chart = chart_name(&helm);
                 let tree = self.renderer.pull_chart(chart, &release, &caller).await?;
                 (tree, String::new(), Remote::new(""), Some(helm.options))
@@ -113,22 +115,31 @@ impl Fetcher<'_> {
         };
         let remotes = AnyRemote {
             mirrors: self.mirrors.clone(),
-            platform: remote,
+            platform: remote.clone(),
         };
+        let remotes = self.confinement.limit(remotes, self.mirrors, remote);
         Ok(Source {
             renderer: self.renderer.clone(),
             tree,
             path,
             chart,
-            caller: Caller::new(self.sync, Arc::new(remotes)),
+            caller: self.confinement.caller(self.sync, remotes),
         })
     }
 
+    fn chart_downloader(&self, helm: &HelmUpstream) -> Caller {
+        let server = OwnServer::of_chart(helm);
+        self.downloader(
+            self.confinement
+                .limit(server, self.mirrors, Remote::new("")),
+        )
+    }
+
     /// Every poll asks the server, unless the version or digest is exact.
-    fn downloader(&self, server: OwnServer) -> Caller {
+    fn downloader(&self, server: Arc<dyn Remotes>) -> Caller {
         Caller {
             max_age: Duration::ZERO,
-            ..Caller::new(self.sync, Arc::new(server))
+            ..self.confinement.caller(self.sync, server)
         }
     }
 }
@@ -144,6 +155,14 @@ fn chart_name(helm: &HelmUpstream) -> ChartName<'_> {
 
 /// The commit to sync, with its signature checked and its submodules fetched.
 pub async fn fetch_commit(mirrors: &Mirrors, upstream: &Upstream) -> Result<Snapshot, Problem> {
+    fetch_confined(mirrors, upstream, Confinement::None).await
+}
+
+async fn fetch_confined(
+    mirrors: &Mirrors,
+    upstream: &Upstream,
+    confinement: Confinement<'_>,
+) -> Result<Snapshot, Problem> {
     let remote = &upstream.remote;
     let revision = upstream.revision.as_deref().unwrap_or(DEFAULT_BRANCH);
     let snapshot = match mirrors.snapshot(remote, revision, Duration::ZERO).await {
@@ -156,7 +175,9 @@ pub async fn fetch_commit(mirrors: &Mirrors, upstream: &Upstream) -> Result<Snap
     if let Some(signers) = &upstream.signers {
         snapshot.verify(signers)?;
     }
-    Ok(mirrors
-        .with_submodules(snapshot, &|url| Ok(remote.for_submodule(url)))
-        .await)
+    let submodule = |url: &str| {
+        confinement.permit(url)?;
+        Ok(remote.for_submodule(url))
+    };
+    Ok(mirrors.with_submodules(snapshot, &submodule).await)
 }

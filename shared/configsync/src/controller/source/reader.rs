@@ -75,7 +75,6 @@ impl Reader {
 
     /// Runs Kustomize or Helm, and keeps the values that the charts generated earlier.
     async fn render(&self, source: Source) -> Result<Declared, Failure> {
-        let controller = &self.worker.controller;
         let sync = self.worker.name();
         let rendered = source.render().await.map_err(Failure::Rendering)?;
         let mut declared = self
@@ -84,7 +83,7 @@ impl Reader {
         let rendering = Rendering {
             source: &source,
             applier: &self.worker.applier,
-            cluster_name: controller.options.cluster_name.as_deref(),
+            cluster_name: self.worker.cluster_name(),
         };
         rendering
             .keep_generated(
@@ -99,7 +98,7 @@ impl Reader {
 
     async fn expand(&self, draft: Draft) -> Result<Declared, Failure> {
         let sync = self.worker.name().to_owned();
-        let cluster_name = self.worker.controller.options.cluster_name.clone();
+        let cluster_name = self.worker.cluster_name().map(String::from);
         blocking(move || draft.expand(&sync, cluster_name.as_deref()))
             .await
             .map_err(Failure::Source)
