@@ -91,7 +91,6 @@ async fn follow_guide(cluster: &Sandbox, hooks: &Mutex<Vec<String>>) -> Result<(
             "cert-manager-startupapicheck",
             "ingress-nginx-admission-create",
             "ingress-nginx-admission-patch",
-            "gatekeeper-update-crds-hook",
             "gatekeeper-update-namespace-label",
         ]
     );
@@ -162,8 +161,15 @@ async fn start_cert_manager(cluster: &Sandbox) -> Result<[Operator; 2]> {
         Operator::start(cluster, name, ("cert-manager", name), flags).await
     };
     let no_metrics = "--metrics-listen-address=0";
+    // The webhook does not read the variable KUBECONFIG.
+    let webhook = "cert-manager-webhook";
+    cluster
+        .wait("ServiceAccount", "cert-manager", webhook, |_| true)
+        .await?;
+    let account = cluster.service_account("cert-manager", webhook).await?;
+    let kubeconfig = format!("--kubeconfig={}", account.kubeconfig().display());
     Ok([
-        start("cert-manager-webhook", &[no_metrics]).await?,
+        start(webhook, &[no_metrics, &kubeconfig]).await?,
         start("cert-manager-cainjector", &[no_metrics]).await?,
     ])
 }

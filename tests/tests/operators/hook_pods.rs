@@ -57,18 +57,16 @@ async fn run_pod(cluster: &Sandbox, pod: &Object) -> Result<()> {
         .await?;
     let image = pod.text("/spec/containers/0/image");
     let program = if image.contains("startupapicheck") {
-        Program::at(supplied("cert-manager-startupapicheck")?).args(arguments(pod))
+        Program::at(supplied("cert-manager-startupapicheck")?)
+            .args(arguments(pod))
+            .args(["--namespace", pod.namespace()])
     } else if image.contains("certgen") {
         Program::at(supplied("kube-webhook-certgen")?)
             .args(arguments(pod))
             .arg("--kubeconfig")
             .arg(account.kubeconfig())
     } else {
-        // Gatekeeper's image is kubectl, beside the chart's crds folder.
-        let chart = supplied("gatekeeper-chart/Chart.yaml")?.with_file_name("");
-        Program::at(tool("kubectl"))
-            .args(arguments(pod))
-            .current_dir(chart)
+        Program::at(tool("kubectl")).args(arguments(pod))
     };
     program.access(&account).output().await.exits(0);
     Ok(())

@@ -2,9 +2,10 @@
 
 use anyhow::{Result, ensure};
 use serde_json::json;
+use tandem_manifest::Object;
 use tandem_tests::{
     root::Root,
-    sandbox::{Audit, Behaviour, Sandbox, throughout},
+    sandbox::{Audit, Behaviour, Sandbox, eventually_eq, throughout},
 };
 
 use crate::root::{
@@ -95,6 +96,9 @@ async fn hooks_run_in_order_and_once_through_restarts_failures_and_deletion() ->
     cluster.set_behaviour(&ns, "db-check", Behaviour::Fail);
     root.push(&[("addon.yaml", &addon.manifest(json!({"version": "2.0.0"})))]);
     addon.mentions("waiting", "pre-upgrade hook").await?;
+    // What a hook does to the old objects stands until the hooks have ended.
+    cluster.delete("ConfigMap", &ns, "db-1.0.0-1").await?;
+    addon.mentions("drifted", "db-1.0.0-1").await?;
     let Addon { server, name, .. } = addon;
     root.engine.kill();
     cluster.set_behaviour(&ns, "db-migrate", Behaviour::Work);
@@ -110,7 +114,15 @@ async fn hooks_run_in_order_and_once_through_restarts_failures_and_deletion() ->
     addon
         .mentions("conditions", "the pre-upgrade hook failed")
         .await?;
-    assert_eq!(steps(&root, &audit), ["db-migrate", "db-check"]);
+    cluster
+        .wait("ConfigMap", &ns, "db-1.0.0-1", |_| true)
+        .await?;
+    eventually_eq(
+        "the steps so far",
+        ["db-migrate", "db-check", "+db-1.0.0-1"],
+        async || Ok(steps(&root, &audit)),
+    )
+    .await;
 
     // The retry starts at the hook that failed.
     let audit = cluster.audit();
@@ -124,9 +136,8 @@ async fn hooks_run_in_order_and_once_through_restarts_failures_and_deletion() ->
         ["db-check", "+db-2.0.0-1", "-db-1.0.0-1", "db-announce"]
     );
 
-    // After a restart the delete hooks come from the chart's server, which has to be up.
     let name = addon.name.clone();
-    let _server = addon.server;
+    let server = addon.server;
     root.condition("Healthy", "True").await?;
     let audit = cluster.audit();
     root.engine.restart().await?;
@@ -137,9 +148,19 @@ async fn hooks_run_in_order_and_once_through_restarts_failures_and_deletion() ->
         Ok(())
     })
     .await;
+
+    // After a restart the delete hooks come from the chart's server, which has to be up.
     root.engine.kill();
+    server.set_down(true);
     root.push(&[("addon.yaml", "")]);
     cluster.delete("RootSync", &root.home, &name).await?;
+    root.engine.restart().await?;
+    let names_remedy = |sync: &Object| sync.0["status"].to_string().contains("skip-delete-hooks");
+    cluster
+        .wait("RootSync", &root.home, &name, names_remedy)
+        .await?;
+    assert_eq!(steps(&root, &audit), [""; 0]);
+    server.set_down(false);
     root.engine.restart().await?;
     cluster.wait_gone("RootSync", &root.home, &name).await?;
     assert_eq!(

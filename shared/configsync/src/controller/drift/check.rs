@@ -1,4 +1,5 @@
-//! Checks one object for drift, and reverts that unless the RootSync is paused or only reports.
+//! Checks one object for drift, and reverts that unless the RootSync is paused or only reports, or
+//! the object's chart is running its first hooks.
 
 use std::sync::Arc;
 
@@ -13,8 +14,9 @@ use crate::{
 pub async fn check(worker: &Worker, id: &ObjectId) -> Outcome {
     let settings = worker.settings();
     let remarks_before = worker.applier.field_report(id);
-    let only_reports =
-        settings.config.drift.mode == DriftMode::Report || settings.requests.is_paused();
+    let only_reports = settings.config.drift.mode == DriftMode::Report
+        || settings.requests.is_paused()
+        || is_left_to_hooks(worker, id);
     let outcome = if only_reports {
         compare(worker, id).await
     } else {
@@ -31,6 +33,15 @@ pub async fn check(worker: &Worker, id: &ObjectId) -> Outcome {
         worker.requeue();
     }
     outcome
+}
+
+/// The applied manifest may be from before its chart had hooks, and the declared one may be gone.
+fn is_left_to_hooks(worker: &Worker, id: &ObjectId) -> bool {
+    let declared = worker
+        .desired()
+        .and_then(|desired| desired.find(id).cloned());
+    let mut manifests = declared.into_iter().chain(worker.applier.enforced(id));
+    manifests.any(|target| worker.drift.is_left_to_hooks(&target))
 }
 
 async fn compare(worker: &Worker, id: &ObjectId) -> Outcome {

@@ -17,7 +17,10 @@ use tandem_sync::{
 };
 use tokio::sync::Notify;
 
-use crate::{desired::Desired, rootsync::Notes};
+use crate::{
+    desired::{Desired, release::release_of},
+    rootsync::{Notes, ReleaseStage, ReleaseStatus},
+};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
@@ -43,6 +46,8 @@ struct Inner {
     /// New versions that cannot be applied over the live object, and take its place if someone
     /// deletes it.
     replacements: HashMap<ObjectId, Arc<Target>>,
+    /// The releases whose first hooks are running.
+    left_to_hooks: BTreeSet<String>,
 }
 
 impl Default for DriftState {
@@ -68,6 +73,20 @@ impl DriftState {
     pub fn recheck_not_reverted(&self) {
         let ids = self.remediator().not_reverted().keys().cloned().collect();
         self.request_checks(ids);
+    }
+
+    /// Has drift only reported in the releases whose first hooks are running. Those often prepare
+    /// the old objects, as by updating a CRD or stopping a workload, which must not be undone.
+    pub fn leave_to_hooks(&self, releases: &[ReleaseStatus]) {
+        let running = releases
+            .iter()
+            .filter(|release| release.stage == ReleaseStage::PreHooks && release.failure.is_none());
+        self.inner.lock().left_to_hooks = running.map(|release| release.name.clone()).collect();
+    }
+
+    /// Whether an object belongs to one of those releases.
+    pub(super) fn is_left_to_hooks(&self, target: &Target) -> bool {
+        release_of(target).is_some_and(|name| self.inner.lock().left_to_hooks.contains(name))
     }
 
     pub fn mark_first_sync_done(&self) {

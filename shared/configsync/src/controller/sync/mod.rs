@@ -50,6 +50,7 @@ pub async fn run(
     mut commits: watch::Receiver<Option<Fetched>>,
     status: StatusPublisher,
 ) {
+    worker.drift.leave_to_hooks(&status.releases());
     let mut settings_changes = worker.watch_settings();
     let mut syncer = Syncer {
         worker: worker.clone(),

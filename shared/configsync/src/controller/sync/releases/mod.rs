@@ -121,6 +121,7 @@ impl Reconcile<'_> {
 
     /// Returns whether the status has been stored, and otherwise reports that.
     async fn store_records(&mut self, records: Vec<ReleaseStatus>) -> bool {
+        self.worker.drift.leave_to_hooks(&records);
         let stored = self.status.store_releases(records).await;
         if let Err(error) = &stored {
             self.outcome.problems.push(error.problem());
