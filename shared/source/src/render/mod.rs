@@ -169,6 +169,7 @@ impl Renderer {
             });
         }
         let path = path.to_owned();
+        let (files, folder) = (tree.clone(), path.clone());
         let job = Gatherer::run(&self.0, caller, move |gatherer| {
             let source = Source::open(tree, path, App::default(), Arc::default())?;
             kustomize::job(
@@ -178,10 +179,13 @@ impl Renderer {
                 Trust::Platform,
             )
         });
-        self.0
-            .runner
-            .render(job.await.map_err(single_problem)?, caller)
-            .await
+        let job = job.await.map_err(single_problem)?;
+        let mut rendered = self.0.runner.render(job, caller).await?;
+        blocking(move || {
+            kustomize::origins::locate(files, &folder, &mut rendered.manifests);
+            Ok(rendered)
+        })
+        .await
     }
 
     /// Renders one source of an Application.

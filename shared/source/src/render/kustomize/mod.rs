@@ -6,6 +6,7 @@
 
 mod address;
 mod edit;
+pub(super) mod origins;
 mod walk;
 
 use tandem_manifest::Problem;
