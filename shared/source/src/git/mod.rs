@@ -9,6 +9,7 @@
 //! whole process, and tenants must not share those.
 
 mod address;
+mod checkout;
 mod error;
 mod files;
 #[cfg(test)]
@@ -31,6 +32,7 @@ pub(crate) mod tls;
 mod transport;
 
 pub use address::{normalize, same_repository};
+pub use checkout::remote_urls;
 pub use mirrors::{Mirrors, Settings};
 pub use range::VersionRange;
 pub use refs::Revision;
