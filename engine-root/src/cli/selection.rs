@@ -1,6 +1,6 @@
 //! The flags that select the RootSyncs that a command acts on.
 
-use anyhow::{Context, bail, ensure};
+use anyhow::Context;
 use serde_json::json;
 use tandem_configsync::rootsync::{self, RootSync};
 use tandem_manifest::Object;
@@ -29,32 +29,47 @@ pub struct Selected {
     pub objects: Vec<Object>,
 }
 
+/// Why a cluster has no RootSync to act on.
+#[derive(Debug, thiserror::Error)]
+pub enum SelectionError {
+    #[error("cannot list RootSyncs")]
+    List(#[source] tandem_sync::Error),
+    #[error("this cluster has no RootSync kind; run `engine-root bootstrap`")]
+    NoKind,
+    #[error("there is no RootSync in {namespace}; run `engine-root bootstrap`")]
+    Empty { namespace: String },
+    #[error("there is no RootSync {name}; there are: {known}")]
+    NoSuchName { name: String, known: String },
+}
+
 impl Selection {
     pub async fn find(&self, connection: &Connection) -> anyhow::Result<Selected> {
         let cluster = Cluster::new(connection.config().await?)?;
-        let mut objects = match cluster.list(&rootsync::kind(), &self.namespace, "").await {
-            Err(error) if error.is_not_found() => {
-                bail!("this cluster has no RootSync kind; run `engine-root bootstrap`")
-            }
-            other => other.context("cannot list RootSyncs")?,
+        Ok(self.find_in(cluster).await?)
+    }
+
+    pub async fn find_in(&self, cluster: Cluster) -> Result<Selected, SelectionError> {
+        let namespace = self.namespace.clone();
+        let mut objects = match cluster.list(&rootsync::kind(), &namespace, "").await {
+            Err(error) if error.is_not_found() => return Err(SelectionError::NoKind),
+            other => other.map_err(SelectionError::List)?,
         };
-        ensure!(
-            !objects.is_empty(),
-            "there is no RootSync in {}; run `engine-root bootstrap`",
-            self.namespace
-        );
+        if objects.is_empty() {
+            return Err(SelectionError::Empty { namespace });
+        }
         if let Some(name) = &self.name {
             let names: Vec<_> = objects.iter().map(Object::name).collect();
-            ensure!(
-                names.contains(&name.as_str()),
-                "there is no RootSync {name}; there are: {}",
-                names.join(", ")
-            );
+            if !names.contains(&name.as_str()) {
+                return Err(SelectionError::NoSuchName {
+                    name: name.clone(),
+                    known: names.join(", "),
+                });
+            }
             objects.retain(|object| object.name() == name);
         }
         Ok(Selected {
             cluster,
-            namespace: self.namespace.clone(),
+            namespace,
             objects,
         })
     }

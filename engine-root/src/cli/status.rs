@@ -1,9 +1,13 @@
 //! `engine-root status`, and the description of a RootSync that other commands print too.
 
+mod fleet;
+pub mod tree;
+
 use tandem_configsync::rootsync::{self, GitStatus, Notes, RootSync, conditions};
-use tandem_manifest::printable;
+use tandem_manifest::{Object, printable};
 use tandem_service::cli::{Connection, Outcome, Output, print};
 
+use self::fleet::Fleet;
 use super::selection::Selection;
 
 /// The conditions that make a command exit with 1.
@@ -26,11 +30,17 @@ pub struct Status {
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
+    fleet: Fleet,
+    #[command(flatten)]
     output: Output,
 }
 
 impl Status {
     pub async fn run(self, connection: &Connection) -> anyhow::Result<Outcome> {
+        if self.fleet.is_requested() {
+            let format = self.output.format;
+            return self.fleet.run(connection, &self.selection, format).await;
+        }
         let mut selected = self.selection.find(connection).await?;
         let syncs = selected.syncs();
         match self.output.format {
@@ -40,7 +50,7 @@ impl Status {
                 }
                 format.print_objects(&selected.objects)?;
             }
-            None => print(syncs.iter().map(describe).collect::<Vec<_>>().join("\n"))?,
+            None => print(describe_tree(&selected.objects))?,
         }
         Ok(Outcome::findings_if(syncs.iter().any(needs_attention)))
     }
@@ -52,6 +62,21 @@ pub fn needs_attention(sync: &RootSync) -> bool {
         || NEEDING_ATTENTION
             .iter()
             .any(|condition| status.is(condition))
+}
+
+/// Each RootSync, with those that it declares indented below it.
+fn describe_tree(objects: &[Object]) -> String {
+    let mut text = String::new();
+    for row in tree::rows(objects) {
+        if !text.is_empty() {
+            text += &format!("{}\n", row.gap);
+        }
+        for (index, line) in describe(&RootSync::of(row.object)).lines().enumerate() {
+            let margin = if index == 0 { &row.branch } else { &row.margin };
+            text += &format!("{margin}{line}\n");
+        }
+    }
+    text
 }
 
 /// One RootSync for people. The text ends with a newline.

@@ -65,25 +65,20 @@ impl From<KubeconfigError> for ConnectionError {
     }
 }
 
-impl Connection {
-    /// The chosen cluster's settings. A kubeconfig that is named but broken is an error: falling
-    /// back to the Pod's account would act on another cluster than the one meant.
-    pub async fn config(&self) -> Result<Config, ConnectionError> {
-        let Some(kubeconfig) = self.read()? else {
-            if self.context.is_some() || env::var_os("KUBERNETES_SERVICE_HOST").is_none() {
-                return Err(ConnectionError::NotConfigured);
-            }
-            return Config::incluster().map_err(ConnectionError::InCluster);
-        };
-        let known: Vec<_> = kubeconfig
-            .contexts
-            .iter()
-            .map(|context| context.name.as_str())
-            .collect();
-        let chosen = self
-            .context
-            .as_deref()
-            .or(kubeconfig.current_context.as_deref())
+/// A kubeconfig that has been read. It has no `Debug`, since it holds credentials.
+pub struct Contexts(Kubeconfig);
+
+impl Contexts {
+    /// In the order of the file.
+    pub fn names(&self) -> Vec<&str> {
+        self.0.contexts.iter().map(|it| it.name.as_str()).collect()
+    }
+
+    /// The settings of one context, or else of the current one.
+    pub async fn config(&self, context: Option<&str>) -> Result<Config, ConnectionError> {
+        let known = self.names();
+        let chosen = context
+            .or(self.0.current_context.as_deref())
             .filter(|name| !name.is_empty());
         if known.is_empty() {
             return Err(ConnectionError::NotConfigured);
@@ -97,10 +92,32 @@ impl Connection {
             });
         }
         let options = KubeConfigOptions {
-            context: self.context.clone(),
+            context: context.map(Into::into),
             ..KubeConfigOptions::default()
         };
-        Ok(Config::from_custom_kubeconfig(kubeconfig, &options).await?)
+        Ok(Config::from_custom_kubeconfig(self.0.clone(), &options).await?)
+    }
+}
+
+impl Connection {
+    /// The chosen cluster's settings. A kubeconfig that is named but broken is an error: falling
+    /// back to the Pod's account would act on another cluster than the one meant.
+    pub async fn config(&self) -> Result<Config, ConnectionError> {
+        let Some(kubeconfig) = self.read()? else {
+            if self.context.is_some() || env::var_os("KUBERNETES_SERVICE_HOST").is_none() {
+                return Err(ConnectionError::NotConfigured);
+            }
+            return Config::incluster().map_err(ConnectionError::InCluster);
+        };
+        Contexts(kubeconfig).config(self.context.as_deref()).await
+    }
+
+    /// All of the kubeconfig's contexts, of which there is at least one.
+    pub fn contexts(&self) -> Result<Contexts, ConnectionError> {
+        match self.read()? {
+            Some(kubeconfig) if !kubeconfig.contexts.is_empty() => Ok(Contexts(kubeconfig)),
+            _ => Err(ConnectionError::NotConfigured),
+        }
     }
 
     /// A client for the chosen cluster. No request is made yet.

@@ -8,7 +8,7 @@ mod table;
 use std::{error::Error, process::ExitCode};
 
 pub use completions::Completions;
-pub use connection::{Connection, ConnectionError};
+pub use connection::{Connection, ConnectionError, Contexts};
 pub use output::{Format, Output, print, print_line, print_masked, print_note, reveal_credentials};
 pub use table::Table;
 use tandem_manifest::{printable, redact::known};
