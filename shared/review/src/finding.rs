@@ -18,7 +18,7 @@ pub enum Severity {
     Warning,
 }
 
-/// The cluster and the Application that something concerns. Either may be empty.
+/// The cluster, and the Application or nested RootSync, that something concerns. Each may be empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Place {
     /// The cluster's name.
@@ -27,6 +27,9 @@ pub struct Place {
     /// The Application's name.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub application: String,
+    /// The name of a RootSync that another declares.
+    #[serde(rename = "rootSync", skip_serializing_if = "String::is_empty")]
+    pub root_sync: String,
     /// The cluster's address, which messages may quote.
     #[serde(skip)]
     pub server: String,
@@ -46,6 +49,9 @@ impl Place {
         let mut parts = Vec::new();
         if !self.application.is_empty() {
             parts.push(format!("in {}", self.application));
+        }
+        if !self.root_sync.is_empty() {
+            parts.push(format!("in RootSync {}", self.root_sync));
         }
         if !self.cluster.is_empty() {
             parts.push(format!("on {}", self.cluster));
@@ -101,7 +107,7 @@ pub fn is_waived(problem: &Problem, object: &Object) -> bool {
 
 /// Only a review's own checks can be silenced. A controller would still report any other.
 pub(crate) fn may_be_ignored(code: Code) -> bool {
-    (code::UNKNOWN_FIELD..=code::BROKEN_BASE).contains(&code)
+    (code::UNKNOWN_FIELD..=code::ROOTSYNC_CYCLE).contains(&code)
 }
 
 /// Whether a problem says nothing about the change, only that this machine cannot check it now.

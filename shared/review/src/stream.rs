@@ -16,6 +16,11 @@ pub fn write<'a>(documents: impl Iterator<Item = (String, &'a Object)>) -> Strin
     documents.map(document).collect::<Vec<_>>().join("---\n")
 }
 
+/// A line to put above a document.
+pub fn comment(text: &str) -> String {
+    format!("# {}\n", printable(text))
+}
+
 /// The comment from which [`read()`] gets an object's origin.
 pub fn source(origin: &Origin) -> String {
     format!("{SOURCE}{}:{}", origin.file, origin.line)

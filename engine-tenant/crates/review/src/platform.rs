@@ -10,10 +10,7 @@ use serde_json::Value;
 use tandem_manifest::{
     Manifest, Object, ObjectId, Owner, Problem, claims::Claims, kinds, mask, ownership,
 };
-use tandem_review::{
-    rbac::{self, Permission},
-    stream,
-};
+use tandem_review::{rbac, stream};
 use tenant_model::{
     application::{Application, outline::SourceOutline},
     applicationset::ApplicationSet,
@@ -89,6 +86,11 @@ impl Platform {
         self.manifests.values()
     }
 
+    /// One of its objects.
+    pub(crate) fn find(&self, id: &ObjectId) -> Option<&Object> {
+        Some(&self.manifests.get(id)?.object)
+    }
+
     /// The Git repositories that its Applications and its sets' templates name literally.
     pub fn repositories(&self) -> Vec<RepoUrl> {
         let sources = self
@@ -127,10 +129,7 @@ impl Platform {
         let mut ids = BTreeSet::new();
         for binding in bindings {
             if rbac::binds_account(binding, account_namespace, account_name) {
-                let kind = binding.text("/roleRef/kind");
-                let role_namespace = if kind == "Role" { namespace } else { "" };
-                let name = binding.text("/roleRef/name");
-                ids.insert(ObjectId::new(rbac::GROUP, kind, role_namespace, name));
+                ids.insert(rbac::bound_role(binding));
             }
         }
         if ids.is_empty() {
@@ -194,23 +193,6 @@ fn sources_of(object: &Object) -> Vec<SourceOutline> {
             .collect(),
         _ => Vec::new(),
     }
-}
-
-/// The first verb that syncing an object needs and that none of the roles allows.
-pub(crate) fn missing_verb(
-    roles: &[&Object],
-    id: &ObjectId,
-    resource: &str,
-) -> Option<&'static str> {
-    let permission = |verb| Permission {
-        group: &id.group,
-        resource,
-        verb,
-        name: Some(&id.name),
-    };
-    ["create", "patch"]
-        .into_iter()
-        .find(|verb| !roles.iter().any(|role| permission(verb).is_in(role)))
 }
 
 fn read_file(file: &Path) -> Result<Vec<Manifest>, Error> {

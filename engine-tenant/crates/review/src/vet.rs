@@ -3,6 +3,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    mem,
     sync::Arc,
 };
 
@@ -26,6 +27,8 @@ pub fn check(expansion: &mut Expansion) -> BTreeSet<String> {
         schemas.define(&declared_crds(apps));
         for app in apps.iter_mut() {
             check_fields(app, &mut schemas);
+            let refusals = mem::take(&mut app.server_refusals);
+            app.report(refusals, Finding::error);
         }
         check_collisions(apps);
     }

@@ -6,6 +6,7 @@ use serde_json::Value;
 use tandem_manifest::yaml::Document;
 
 pub const NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
+const PATCHES: [&str; 2] = ["patches", "patchesStrategicMerge"];
 const LISTS: [&str; 5] = [
     "patches",
     "patchesStrategicMerge",
@@ -22,6 +23,20 @@ pub fn files(folder: &str, parse: &mut dyn FnMut(&str) -> Arc<[Document]>) -> Ve
     found
 }
 
+/// The patches among [`files`], in the same order.
+pub fn patches(folder: &str, parse: &mut dyn FnMut(&str) -> Arc<[Document]>) -> Vec<String> {
+    let mut found = Vec::new();
+    for file in files(folder, parse) {
+        let (folder, name) = file.rsplit_once('/').unwrap_or(("", &file));
+        if NAMES.contains(&name)
+            && let Some(kustomization) = parse(&file).first()
+        {
+            found.extend(listed_paths(&kustomization.value, folder, &PATCHES));
+        }
+    }
+    found
+}
+
 /// Adds the files to `found`, and returns whether `folder` holds a kustomization.
 fn gather(
     folder: &str,
@@ -35,7 +50,7 @@ fn gather(
         };
         if !found.contains(&path) {
             found.push(path);
-            for path in listed_paths(&kustomization.value, folder) {
+            for path in listed_paths(&kustomization.value, folder, &LISTS) {
                 let is_kustomization = gather(&path, parse, found);
                 if !is_kustomization {
                     found.push(path);
@@ -47,8 +62,8 @@ fn gather(
     false
 }
 
-fn listed_paths(kustomization: &Value, folder: &str) -> Vec<String> {
-    LISTS
+fn listed_paths(kustomization: &Value, folder: &str, lists: &[&str]) -> Vec<String> {
+    lists
         .iter()
         .filter_map(|list| kustomization[list].as_array())
         .flatten()

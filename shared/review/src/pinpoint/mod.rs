@@ -1,7 +1,7 @@
 //! Moves a problem from the first line of its object to the line of the field that its message
 //! opens with.
 
-mod kustomization;
+pub(crate) mod kustomization;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -18,6 +18,8 @@ use tandem_manifest::{
 pub struct Pinpointer<F> {
     read: F,
     files: HashMap<String, Arc<[Document]>>,
+    /// The folder of the kustomization that the objects came through, if they name their own files.
+    overlay: Option<String>,
 }
 
 impl<F: Fn(&str) -> Option<Vec<u8>>> Pinpointer<F> {
@@ -26,7 +28,15 @@ impl<F: Fn(&str) -> Option<Vec<u8>>> Pinpointer<F> {
         Self {
             read,
             files: HashMap::new(),
+            overlay: None,
         }
+    }
+
+    /// Also looks for each field in the patches of the kustomization in `folder`, if it has one.
+    #[must_use]
+    pub fn with_overlay(mut self, folder: &str) -> Self {
+        self.overlay = Some(folder.into());
+        self
     }
 
     /// Sets a problem's file and line. What Helm or Kustomize made has no line, and gets the
@@ -55,7 +65,12 @@ impl<F: Fn(&str) -> Option<Vec<u8>>> Pinpointer<F> {
             Some(id) if is_rendered => self
                 .in_kustomization(&origin.file, id, message)
                 .or_else(|| self.in_template(&origin.file, id, message)),
-            Some(id) => self.in_plain_file(origin, id, message),
+            Some(id) => {
+                let declared = self.in_plain_file(origin, id, message);
+                let least_depth = declared.as_ref().map_or(0, |field| field.depth).max(1);
+                self.in_patch(id, message, least_depth)
+                    .or_else(|| Some(Origin::new(origin.file.clone(), declared?.line)))
+            }
             None if is_rendered => self.in_tool_error(&origin.file, message),
             None => None,
         }
@@ -87,7 +102,7 @@ impl<F: Fn(&str) -> Option<Vec<u8>>> Pinpointer<F> {
             .clone()
     }
 
-    fn in_plain_file(&mut self, origin: &Origin, id: &ObjectId, message: &str) -> Option<Origin> {
+    fn in_plain_file(&mut self, origin: &Origin, id: &ObjectId, message: &str) -> Option<Field> {
         let documents = self.parse(&origin.file);
         for (value, lines) in documents.iter().flat_map(objects) {
             if lines.line() != origin.line {
@@ -100,18 +115,38 @@ impl<F: Fn(&str) -> Option<Vec<u8>>> Pinpointer<F> {
                 Some(kind) if kind == id.kind => find_field(value, lines, message),
                 _ => continue,
             };
-            return Some(Origin::new(origin.file.clone(), field.line));
+            return Some(field);
         }
         None
     }
 
-    /// The file that has most of the field. A kustomization may put a prefix and a suffix on each
-    /// name.
+    /// The patch that has at least `least_depth` steps of the field's path.
+    fn in_patch(&mut self, id: &ObjectId, message: &str, least_depth: usize) -> Option<Origin> {
+        let folder = self.overlay.clone()?;
+        let patches = kustomization::patches(&folder, &mut |file| self.parse(file));
+        let (file, field) = self.best_match(&patches, id, message)?;
+        (field.depth >= least_depth).then(|| Origin::new(file, field.line))
+    }
+
     fn in_kustomization(&mut self, folder: &str, id: &ObjectId, message: &str) -> Option<Origin> {
         let files = kustomization::files(folder, &mut |file| self.parse(file));
-        let mut best = Origin::new(files.first()?.as_str(), 1);
+        Some(match self.best_match(&files, id, message) {
+            Some((file, field)) => Origin::new(file, field.line),
+            None => Origin::new(files.first()?.as_str(), 1),
+        })
+    }
+
+    /// The first file that has most of the field. A kustomization may put a prefix and a suffix on
+    /// each name.
+    fn best_match<'a>(
+        &mut self,
+        files: &'a [String],
+        id: &ObjectId,
+        message: &str,
+    ) -> Option<(&'a str, Field)> {
+        let mut best = None;
         let mut best_score = None;
-        for file in &files {
+        for file in files {
             for (value, lines) in self.parse(file).iter().flat_map(objects) {
                 if let Some(name) = value["metadata"]["name"].as_str()
                     && id.name.contains(name)
@@ -121,12 +156,12 @@ impl<F: Fn(&str) -> Option<Vec<u8>>> Pinpointer<F> {
                     let score = Some((name.len(), field.depth));
                     if score > best_score {
                         best_score = score;
-                        best = Origin::new(file.as_str(), field.line);
+                        best = Some((file.as_str(), field));
                     }
                 }
             }
         }
-        Some(best)
+        best
     }
 
     /// The file that Helm or Kustomize names as it fails, or else the one that makes `path` a chart

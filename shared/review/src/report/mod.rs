@@ -159,8 +159,13 @@ impl Report {
                 parts.push(format!("{total} to {action}"));
             }
         }
-        // What has an error was not compared.
-        if parts.is_empty() && self.changes.is_some() && !self.findings.has_errors() {
+        // What has an error, or could not be read, was not compared.
+        let is_complete = !self.findings.has_errors()
+            && self
+                .findings
+                .iter()
+                .all(|it| ![code::BROKEN_BASE, code::NOT_FOLLOWED].contains(&it.problem.code));
+        if parts.is_empty() && self.changes.is_some() && is_complete {
             parts.push("no changes".into());
         }
         for (severity, total) in self.severity_counts() {

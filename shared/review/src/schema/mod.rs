@@ -1,10 +1,11 @@
-//! Finds misspelt fields and wrong types with no cluster, from Kubernetes' own schemas and from
-//! CRDs.
+//! Finds misspelt fields, wrong types and excessive sizes with no cluster, from Kubernetes' own
+//! schemas and from CRDs.
 //!
 //! No message quotes a value, which could be a Secret's.
 
 mod built_in;
 pub mod editor;
+mod limits;
 mod names;
 #[cfg(test)]
 mod tests;
@@ -19,6 +20,7 @@ use self::{
     built_in::BuiltIn,
     walk::{Dialect, Walk},
 };
+use crate::pod_security;
 
 /// How many kinds a note names.
 const NAMED: usize = 10;
@@ -110,6 +112,10 @@ impl Schemas {
             Err(error) => vec![Problem::new(code::UNKNOWN_KIND, error.to_string())],
         };
         problems.extend(names::check(&manifest.object));
+        problems.extend(limits::check(&manifest.object));
+        if manifest.object.id().is_namespace() {
+            problems.extend(pod_security::check_labels(&manifest.object));
+        }
         problems
             .into_iter()
             .map(|problem| problem.in_manifest(manifest))

@@ -70,6 +70,11 @@ impl Walk<'_> {
             self.report(code::WRONG_VALUE, format!("{path} {mismatch}"));
             return;
         }
+        if self.dialect == Dialect::Custom
+            && let Some(rule) = broken_bound(value, schema)
+        {
+            self.report(code::WRONG_VALUE, format!("{path} {rule}"));
+        }
         match value {
             Value::Object(fields) => self.fields(fields, schema, type_name, path),
             Value::Array(items) => {
@@ -235,6 +240,25 @@ fn check_value(value: &Value, schema: &Value, type_name: &str) -> Result<(), Mis
         return Err(Mismatch::Enum { allowed });
     }
     Ok(())
+}
+
+/// The bound on its length or magnitude that a value breaks. The text follows the field's path.
+fn broken_bound(value: &Value, schema: &Value) -> Option<String> {
+    let (size, lower, upper, verb, unit) = match value {
+        Value::Number(number) => (number.as_f64()?, "minimum", "maximum", "be", ""),
+        Value::String(text) => {
+            let length = text.chars().count() as f64;
+            (length, "minLength", "maxLength", "have", " characters")
+        }
+        Value::Array(items) => (items.len() as f64, "minItems", "maxItems", "have", " items"),
+        _ => return None,
+    };
+    let side = match (schema[lower].as_f64(), schema[upper].as_f64()) {
+        (Some(least), _) if size < least => format!("at least {least}"),
+        (_, Some(most)) if size > most => format!("at most {most}"),
+        _ => return None,
+    };
+    Some(format!("must {verb} {side}{unit}"))
 }
 
 /// A value's type, with the remedy if only its quotes are wrong.

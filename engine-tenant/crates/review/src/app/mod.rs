@@ -4,6 +4,7 @@
 mod admission;
 mod objects;
 mod render;
+mod server;
 
 use std::sync::Arc;
 
@@ -37,6 +38,8 @@ pub struct App {
     pub(crate) files: Vec<Files>,
     objects: Objects,
     pub(crate) findings: Vec<Finding>,
+    /// What the API server would refuse once a sync has started. `vet` moves these to `findings`.
+    pub(crate) server_refusals: Vec<Problem>,
     /// Whether a chart of its sources uses `lookup`.
     pub uses_lookup: bool,
 }
@@ -63,6 +66,7 @@ impl App {
             files: Vec::new(),
             objects: Objects::Unknown,
             findings: Vec::new(),
+            server_refusals: Vec::new(),
             uses_lookup: false,
         };
         if let Err(problems) = app.admit(config, engine_namespace) {

@@ -13,8 +13,8 @@ use tenant_model::rules::{
     options::Consent,
 };
 
-use super::{Admission, App, Objects};
-use crate::platform::{self, Platform};
+use super::{Admission, App, Objects, server};
+use crate::platform::Platform;
 
 struct Checked {
     refusals: Vec<Problem>,
@@ -48,6 +48,7 @@ impl App {
         };
         declaration.exclude(admission.bounds());
         let Checked { refusals, warnings } = self.check_objects(admission, &declaration, platform);
+        self.server_refusals = server::refusals(admission, &declaration, platform, &refusals);
         self.objects = if refusals.is_empty() {
             Objects::Admitted(declaration)
         } else {
@@ -79,15 +80,11 @@ impl App {
             if let Some(owner) = platform.owner(&target.id) {
                 refusals.push(target.locate(admit::root_owned(&owner)));
             }
-            let mut item_warnings = Vec::new();
-            item_warnings.extend(missing_permission(admission, platform, item));
-            if self.cascades() {
-                item_warnings.extend(unpruned_but_deleted(admission, item));
-            }
-            for warning in item_warnings {
-                if !is_waived(&warning, &target.object()) {
-                    warnings.push(target.locate(warning));
-                }
+            if self.cascades()
+                && let Some(warning) = unpruned_but_deleted(admission, item)
+                && !is_waived(&warning, &target.object())
+            {
+                warnings.push(target.locate(warning));
             }
         }
         match check_create_namespace(admission, declaration, platform) {
@@ -120,27 +117,6 @@ fn look_up_kind(
         namespaced,
         ..Kind::namespaced(api_version, kind, &plural)
     }))
-}
-
-/// Only a warning, since another RootSync may grant more.
-fn missing_permission(
-    admission: &Admission,
-    platform: &Platform,
-    item: &DeclaredObject,
-) -> Option<Problem> {
-    let id = &item.target.id;
-    let (namespace, account) = admission.account.as_ref()?;
-    let roles = platform.roles((namespace, account), &id.namespace)?;
-    let resource = match &item.kind {
-        Ok(kind) => kind.plural.clone(),
-        Err(_) => kinds::plural(&id.kind),
-    };
-    let verb = platform::missing_verb(&roles, id, &resource)?;
-    let message = format!(
-        "the platform does not let the account {namespace}/{account} {verb} {resource} here, so \
-         the API server will refuse it; ask the platform team for the kind"
-    );
-    Some(Problem::new(code::NOT_GRANTED, message))
 }
 
 /// A warning for an object with its own `Prune=false`, which a cascading deletion does not respect.
