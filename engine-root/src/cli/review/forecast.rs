@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use tandem_configsync::{controller::deletion, desired::Desired};
+use tandem_configsync::controller::deletion;
 use tandem_manifest::{Object, ObjectId, Problem, code};
 use tandem_prune::{Item, Reason, Verdict};
 use tandem_review::{Action, Change, Changes, Finding, Place};
@@ -18,28 +18,19 @@ pub struct Forecast {
     holds: BTreeMap<ObjectId, Reason>,
     /// What the controller would report.
     errors: Vec<Problem>,
-    tenancies: Tenancies,
 }
 
 impl Forecast {
-    /// No changes yet, between what was applied and what is desired.
-    pub fn new(applied: &[Arc<Target>], desired: &Desired) -> Self {
-        let tenancies = Tenancies {
-            before: tenancy(applied),
-            after: tenancy(&desired.targets),
-        };
-        Self {
-            tenancies,
-            ..Self::default()
-        }
-    }
-
     /// For a commit that the controller would refuse, and so changes nothing.
     pub fn refused(errors: Vec<Problem>) -> Self {
         Self {
             errors,
             ..Self::default()
         }
+    }
+
+    pub fn changes(&self) -> &[Change] {
+        &self.changes
     }
 
     pub fn add_error(&mut self, problem: Problem) {
@@ -67,6 +58,16 @@ impl Forecast {
         });
     }
 
+    /// An object that the RootSync `owner` has, and hands over.
+    pub fn add_move(&mut self, target: &Target, owner: &str) {
+        let reason = format!("it moves here from RootSync {owner}");
+        self.changes.push(Change {
+            origin: Some(target.origin.clone()),
+            after: Some(target.object()),
+            ..bare_change(Action::Update, &target.id, &reason)
+        });
+    }
+
     /// The create of an object that has no manifest.
     pub fn add_undeclared(&mut self, object: Object, reason: &str) {
         let change = bare_change(Action::Create, &object.id(), reason);
@@ -91,7 +92,8 @@ impl Forecast {
                 self.holds.insert(id.clone(), reason.clone());
                 bare_change(Action::Hold, id, &reason.to_string())
             }
-            Verdict::Retain(Reason::NotOurs) => return,
+            // If another RootSync declares it, that one's forecast has the change.
+            Verdict::Retain(Reason::NotOurs | Reason::DeclaredBy(_)) => return,
             Verdict::Retain(reason) if deletion::releases(reason) => {
                 let reason = format!("it stays in the cluster, and is no longer managed: {reason}");
                 bare_change(Action::Release, id, &reason)
@@ -114,13 +116,45 @@ impl Forecast {
             .push(bare_change(Action::Hold, &item.id, &item.message));
     }
 
-    /// Adds the changes, errors and warnings to a report's, as those of the cluster `place`.
-    pub fn report(self, place: &Place, findings: &mut Vec<Finding>, changes: &mut Changes) {
-        for warning in self
-            .approval_warnings()
-            .into_iter()
-            .chain(self.widening_warnings())
-        {
+    /// An object that stays in the cluster when its RootSync is deleted.
+    pub fn add_orphan(&mut self, id: &ObjectId, target: Option<&Target>) {
+        let reason = "it stays in the cluster, and is no longer managed: its RootSync is deleted \
+                      with the policy Orphan";
+        self.changes.push(Change {
+            origin: target.map(|target| target.origin.clone()),
+            ..bare_change(Action::Release, id, reason)
+        });
+    }
+
+    /// For a RootSync whose own deletion waits for an approval, as then do those of its objects.
+    pub fn hold_for_owner(&mut self) {
+        for change in &mut self.changes {
+            if change.action == Action::Delete {
+                change.action = Action::Hold;
+                change.reason = "it is deleted with its RootSync, whose deletion is held".into();
+            }
+        }
+    }
+
+    /// Adds a condition to the reason for each deletion.
+    pub fn qualify_deletions(&mut self, condition: &str) {
+        for change in &mut self.changes {
+            if change.action == Action::Delete {
+                let separator = if change.reason.is_empty() { "" } else { "; " };
+                change.reason = format!("{condition}{separator}{}", change.reason);
+            }
+        }
+    }
+
+    /// Adds the changes to a report's, as those of `place`, and returns the errors and warnings.
+    pub fn report(
+        self,
+        place: &Place,
+        tenancies: &Tenancies,
+        changes: &mut Changes,
+    ) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        for warning in [self.approval_warnings(), self.widening_warnings(tenancies)].concat() {
             findings.push(Finding::warning(warning, place));
         }
         for error in self.errors {
@@ -132,6 +166,7 @@ impl Forecast {
                 ..change
             });
         }
+        findings
     }
 
     /// One warning for each reason to hold deletions, on the first object that has it.
@@ -165,17 +200,13 @@ impl Forecast {
         warnings
     }
 
-    fn widening_warnings(&self) -> Vec<Problem> {
+    fn widening_warnings(&self, tenancies: &Tenancies) -> Vec<Problem> {
         let mut warnings = Vec::new();
         for change in &self.changes {
             if change.action == Action::Hold {
                 continue;
             }
-            for how in widenings(
-                change.before.as_ref(),
-                change.after.as_ref(),
-                &self.tenancies,
-            ) {
+            for how in widenings(change.before.as_ref(), change.after.as_ref(), tenancies) {
                 let message = format!("{how}; this widens a tenant's permissions");
                 warnings.push(blame(
                     change,
@@ -205,9 +236,9 @@ fn is_held_for(container: &ObjectId, id: &ObjectId, reason: &Reason) -> bool {
     is_inside && text.contains(&container.to_string())
 }
 
-fn tenancy(targets: &[Arc<Target>]) -> Tenancy {
+/// Who the tenants are on a cluster that has these objects.
+pub fn tenancy<'a>(targets: impl Iterator<Item = &'a Arc<Target>>) -> Tenancy {
     let objects: Vec<_> = targets
-        .iter()
         .filter(|target| matches!(&*target.id.kind, "AppProject" | "RoleBinding"))
         .map(|target| target.object())
         .collect();

@@ -23,17 +23,21 @@ const LOCAL_SERVER: &str = "https://kubernetes.default.svc";
 /// Whether a kind is namespaced, if that is known.
 pub type IsNamespaced<'a> = &'a dyn Fn(&GroupKind) -> Option<bool>;
 
-/// The warnings about the projects, sets and bindings that a cluster gets. `all` is the repository
-/// as written, whose RootSyncs give its address.
-pub fn check(expanded: &[Manifest], all: &[Manifest], is_namespaced: IsNamespaced) -> Vec<Problem> {
-    let platform_repos: Vec<_> = all
-        .iter()
+/// The warnings about one RootSync's projects, sets and bindings. `expanded` is all that the cluster
+/// gets, and the RootSyncs in `written` give the platform's addresses.
+pub fn check<'a>(
+    own: &[&Manifest],
+    expanded: &[&Manifest],
+    written: impl Iterator<Item = &'a Manifest>,
+    is_namespaced: IsNamespaced,
+) -> Vec<Problem> {
+    let platform_repos: Vec<_> = written
         .filter(|manifest| rootsync::is_rootsync(&manifest.object))
         .map(|manifest| rootsync::git::repo_of(&manifest.object))
         .collect();
     let accounts = engine_accounts(expanded);
     let mut problems = Vec::new();
-    for manifest in expanded {
+    for manifest in own {
         let object = &manifest.object;
         let mut found = Vec::new();
         match Resource::of(object) {
@@ -162,7 +166,7 @@ pub fn missing_project(manifest: &Manifest) -> Option<Problem> {
 }
 
 /// The tenant engine's account and those that it impersonates, as namespace and name.
-fn engine_accounts(expanded: &[Manifest]) -> BTreeSet<(&str, &str)> {
+fn engine_accounts<'a>(expanded: &[&'a Manifest]) -> BTreeSet<(&'a str, &'a str)> {
     let mut accounts = BTreeSet::from([(ENGINE_NAMESPACE, ENGINE_ACCOUNT)]);
     for manifest in expanded {
         if let Some(project) = AppProject::of(&manifest.object) {
@@ -192,18 +196,18 @@ fn cluster_wide_engine(binding: &Object, accounts: &BTreeSet<(&str, &str)>) -> O
     Some(Problem::new(code::CLUSTER_WIDE_ENGINE, message))
 }
 
-/// One warning for each namespace that a project deploys to, and that lacks a ResourceQuota or a
-/// NetworkPolicy.
-pub fn missing_namespace_policies(expanded: &[Manifest]) -> Vec<Problem> {
+/// One warning for each namespace that a project among `own` deploys to, and that has no
+/// ResourceQuota or no NetworkPolicy in all that the cluster gets.
+pub fn missing_namespace_policies(own: &[&Manifest], expanded: &[&Manifest]) -> Vec<Problem> {
     let with_quota = namespaces_with(expanded, "", "ResourceQuota");
     let with_network_policy = namespaces_with(expanded, "networking.k8s.io", "NetworkPolicy");
     let mut seen = BTreeSet::new();
     let mut problems = Vec::new();
-    for manifest in expanded {
+    for manifest in own {
         let Some(project) = AppProject::of(&manifest.object) else {
             continue;
         };
-        for (name, blamed) in destination_namespaces(&project, manifest, expanded) {
+        for (name, blamed) in destination_namespaces(&project, manifest, own) {
             if name == project.namespace || !seen.insert(name) {
                 continue;
             }
@@ -228,7 +232,7 @@ pub fn missing_namespace_policies(expanded: &[Manifest]) -> Vec<Problem> {
     problems
 }
 
-fn namespaces_with<'a>(manifests: &'a [Manifest], group: &str, kind: &str) -> BTreeSet<&'a str> {
+fn namespaces_with<'a>(manifests: &[&'a Manifest], group: &str, kind: &str) -> BTreeSet<&'a str> {
     manifests
         .iter()
         .filter(|manifest| is_kind(&manifest.object, group, kind))
@@ -241,10 +245,10 @@ fn namespaces_with<'a>(manifests: &'a [Manifest], group: &str, kind: &str) -> BT
 fn destination_namespaces<'a>(
     project: &AppProject<'a>,
     project_manifest: &'a Manifest,
-    expanded: &'a [Manifest],
+    expanded: &[&'a Manifest],
 ) -> Vec<(&'a str, &'a Manifest)> {
     let mut namespaces = Vec::new();
-    for manifest in expanded {
+    for &manifest in expanded {
         let name = manifest.object.name();
         let matches = |pattern: &str| pattern != "*" && may_match(pattern, name);
         if is_kind(&manifest.object, "", "Namespace")
@@ -289,7 +293,8 @@ roleRef: {kind: ClusterRole, name: edit}
 subjects: [{kind: ServiceAccount, namespace: argocd, name: deployer}]
 ";
         let manifests = read::file("a.yaml", text.as_bytes()).unwrap();
-        let problems = check(&manifests, &manifests, &|_| None);
+        let all = Vec::from_iter(&manifests);
+        let problems = check(&all, &all, manifests.iter(), &|_| None);
         let codes: Vec<_> = problems.iter().map(|problem| problem.code).collect();
         assert_eq!(codes, [code::CLUSTER_WIDE_ENGINE]);
     }

@@ -3,15 +3,21 @@
 //!
 //! Their results come from the controller's own code: `desired` expands and resolves, `deletion`
 //! describes what has left Git, and the `Applier` plans. Only the schema checks and the warnings
-//! are a review's own.
+//! are a review's own. Each command works on a tree of RootSyncs, which [`nested`] builds.
 
+mod checks;
+mod clusters;
+mod comparison;
 mod diff;
+mod extra_kinds;
 mod forecast;
 mod lints;
 mod live;
 mod masking;
+mod nested;
 mod render;
 mod repository;
+mod revisions;
 mod schema;
 mod team_view;
 mod template_inputs;

@@ -1,4 +1,4 @@
-//! A platform repository on this machine, and what it expands to on each cluster.
+//! One RootSync's source as a review has read it, and what it expands to on each cluster.
 
 use std::{
     collections::BTreeMap,
@@ -8,7 +8,7 @@ use std::{
 
 use tandem_configsync::{
     controller::{
-        ENGINE, deletion,
+        ENGINE,
         source::{
             generated::{Rendering, Source},
             remotes::AnyRemote,
@@ -18,16 +18,18 @@ use tandem_configsync::{
     platform, rootsync,
 };
 use tandem_manifest::{
-    GroupKind, Manifest, Problem, code,
+    GroupKind, Manifest, Object, Problem, code,
     kinds::{self, Scope},
 };
-use tandem_review::{Finding, Findings, Pinpointer, Place};
+use tandem_review::{Finding, Pinpointer};
 use tandem_source::{
     Tree,
     git::{self, Mirrors, Remote, Snapshot},
     render::{self, Caller, ChartInfo, Folder, Layout, Renderer},
 };
 use tandem_sync::Applier;
+
+use super::nested::{Following, Sources};
 
 /// The arguments that name a platform repository.
 #[derive(clap::Args)]
@@ -42,129 +44,172 @@ pub struct Location {
     /// repeated
     #[arg(long, value_name = "PATH")]
     crds: Vec<PathBuf>,
+    #[command(flatten)]
+    pub(super) following: Following,
 }
 
-/// One revision of it.
+/// What all the sources of one command share.
+pub struct Environment {
+    pub renderer: Renderer,
+    pub mirrors: Mirrors,
+    /// Those of `--crds`.
+    pub crds: Arc<[Manifest]>,
+}
+
+/// One revision of one source.
 pub struct Repository {
     /// The RootSync's name.
     pub sync: String,
     /// As written, or why they cannot be read.
     pub manifests: Result<Vec<Manifest>, Vec<Problem>>,
-    /// Those of `--crds`.
-    pub crds: Vec<Manifest>,
+    /// Where it was fetched from, unless it is under review.
+    pub address: Option<String>,
+    /// The revision of the checkout, if it is under review and is not the files on disk.
+    pub revision: Option<String>,
     source: Source,
     charts: Option<ChartInfo>,
 }
 
-/// What one cluster gets.
-pub struct ClusterObjects {
-    /// The manifests after expansion, without ownership markers or claims.
-    pub expanded: Vec<Manifest>,
-    /// The objects as they are applied.
-    pub desired: Desired,
-}
-
 impl Location {
-    /// The files as they are on disk.
-    pub async fn read(&self) -> anyhow::Result<Repository> {
-        let (folder, path) = Folder::around(&self.path)?;
-        self.render(Arc::new(folder), &path).await
-    }
-
-    /// The files as they are in a revision of their checkout. A folder that the revision lacks
-    /// holds nothing.
-    pub async fn read_at(&self, revision: &str) -> anyhow::Result<Repository> {
-        let (snapshot, path) = Snapshot::of_checkout(&self.path, revision)?;
-        let mut repository = self.render(Arc::new(snapshot), &path).await?;
-        let is_absent = |problem: &Problem| {
-            problem.code == code::PATH_NOT_FOUND
-                && problem
-                    .origin
-                    .as_ref()
-                    .is_none_or(|origin| *origin.file == path)
-        };
-        if repository
-            .manifests
-            .as_ref()
-            .is_err_and(|problems| problems.iter().all(is_absent))
-        {
-            repository.manifests = Ok(Vec::new());
-        }
-        Ok(repository)
-    }
-
-    async fn render(&self, tree: Arc<dyn Tree>, path: &str) -> anyhow::Result<Repository> {
-        let sync = self.name.as_deref().unwrap_or(rootsync::DEFAULT_NAME);
+    pub async fn environment(&self) -> anyhow::Result<Environment> {
         let cache = tandem_service::run::cache_dir(ENGINE, None)?;
-        let remotes = AnyRemote {
+        let mut environment = Environment {
+            renderer: Renderer::new(render::Settings::default()),
             mirrors: Mirrors::new(git::Settings::new(cache.join("git"))),
-            platform: Remote::new(""),
+            crds: Arc::default(),
         };
-        let renderer = Renderer::new(render::Settings::default());
-        let caller = Caller::new(sync, Arc::new(remotes));
         let mut crds = Vec::new();
         for path in &self.crds {
-            crds.extend(read_crds(&renderer, path, &caller).await?);
+            crds.extend(environment.read_crds(path).await?);
         }
-        let rendered = renderer.root_source(tree.clone(), path, &caller).await;
-        let charts = rendered.as_ref().ok().and_then(|rendered| rendered.charts);
-        let manifests = rendered.map(|rendered| rendered.manifests);
-        if let Err(problems) = &manifests
-            && let Some(problem) = problems
-                .iter()
-                .find(|problem| tandem_review::is_obstacle(problem))
-        {
-            return Err(problem.clone().into());
-        }
-        let source = Source {
-            renderer,
-            tree,
-            path: path.into(),
-            caller,
+        environment.crds = crds.into();
+        Ok(environment)
+    }
+
+    /// The reader of nested RootSyncs' sources.
+    pub fn sources<'a>(&'a self, environment: &'a Environment) -> anyhow::Result<Sources<'a>> {
+        Sources::new(environment, &self.following, &self.path)
+    }
+
+    /// The files as they are in a revision of their checkout, or else on disk. A folder that the
+    /// revision lacks holds nothing.
+    pub async fn read(
+        &self,
+        environment: &Environment,
+        revision: Option<&str>,
+    ) -> anyhow::Result<Repository> {
+        let (tree, path): (Arc<dyn Tree>, _) = match revision {
+            Some(revision) => {
+                let (snapshot, path) = Snapshot::of_checkout(&self.path, revision)?;
+                (Arc::new(snapshot), path)
+            }
+            None => {
+                let (folder, path) = Folder::around(&self.path)?;
+                (Arc::new(folder), path)
+            }
         };
-        Ok(Repository {
-            sync: sync.into(),
-            manifests,
-            crds,
-            source,
-            charts,
-        })
+        let sync = self.name.as_deref().unwrap_or(rootsync::DEFAULT_NAME);
+        let mut repository = environment.render(sync, tree, &path).await;
+        repository.revision = revision.map(Into::into);
+        if revision.is_some() && repository.is_absent() {
+            repository.manifests = Ok(Vec::new());
+        }
+        let mut problems = repository.manifests.as_ref().err().into_iter().flatten();
+        match problems.find(|problem| tandem_review::is_obstacle(problem)) {
+            Some(problem) => Err(problem.clone().into()),
+            None => Ok(repository),
+        }
     }
 }
 
-async fn read_crds(
-    renderer: &Renderer,
-    path: &Path,
-    caller: &Caller,
-) -> anyhow::Result<Vec<Manifest>> {
-    let (folder, inner) = Folder::around(path)?;
-    let mut manifests = match renderer.root(Arc::new(folder), &inner, caller).await {
-        Ok(manifests) => manifests,
-        Err(problems) => {
-            let lines: Vec<_> = problems.iter().map(Problem::to_string).collect();
-            anyhow::bail!("cannot read --crds:\n{}", lines.join("\n"));
+impl Environment {
+    /// Renders a folder as the RootSync `sync` would. What it names elsewhere is fetched with no
+    /// login.
+    pub async fn render(&self, sync: &str, tree: Arc<dyn Tree>, path: &str) -> Repository {
+        let remotes = AnyRemote {
+            mirrors: self.mirrors.clone(),
+            platform: Remote::new(""),
+        };
+        let caller = Caller::new(sync, Arc::new(remotes));
+        let rendered = self.renderer.root_source(tree.clone(), path, &caller).await;
+        Repository {
+            sync: sync.into(),
+            charts: rendered.as_ref().ok().and_then(|rendered| rendered.charts),
+            manifests: rendered.map(|rendered| rendered.manifests),
+            address: None,
+            revision: None,
+            source: Source {
+                renderer: self.renderer.clone(),
+                tree,
+                path: path.into(),
+                caller,
+            },
         }
-    };
-    manifests.retain(|manifest| manifest.object.id().is_crd());
-    anyhow::ensure!(
-        !manifests.is_empty(),
-        "{} holds no CustomResourceDefinition",
-        path.display()
-    );
-    Ok(manifests)
+    }
+
+    async fn read_crds(&self, path: &Path) -> anyhow::Result<Vec<Manifest>> {
+        let (folder, inner) = Folder::around(path)?;
+        let repository = self
+            .render(rootsync::DEFAULT_NAME, Arc::new(folder), &inner)
+            .await;
+        let mut manifests = match repository.manifests {
+            Ok(manifests) => manifests,
+            Err(problems) => {
+                let lines: Vec<_> = problems.iter().map(Problem::to_string).collect();
+                anyhow::bail!("cannot read --crds:\n{}", lines.join("\n"));
+            }
+        };
+        manifests.retain(|manifest| manifest.object.id().is_crd());
+        anyhow::ensure!(
+            !manifests.is_empty(),
+            "{} holds no CustomResourceDefinition",
+            path.display()
+        );
+        Ok(manifests)
+    }
 }
 
 impl Repository {
-    /// The clusters that it tells apart; see [`platform::cluster_names`].
-    pub fn clusters(&self) -> Vec<Option<String>> {
-        platform::cluster_names(self.manifests.as_deref().unwrap_or_default())
+    pub fn tree(&self) -> Arc<dyn Tree> {
+        self.source.tree.clone()
     }
 
-    pub fn declared(&self, cluster: Option<&str>) -> Result<Declared, Vec<Problem>> {
+    /// Its folder in [`Repository::tree`].
+    pub fn path(&self) -> &str {
+        &self.source.path
+    }
+
+    /// The manifests as written. Empty if any cannot be read.
+    pub fn written(&self) -> &[Manifest] {
+        self.manifests.as_deref().unwrap_or_default()
+    }
+
+    /// Whether its files are in the checkout, where the change can edit them.
+    pub fn is_under_review(&self) -> bool {
+        self.address.is_none()
+    }
+
+    /// Whether its folder does not exist.
+    pub fn is_absent(&self) -> bool {
+        let is_about_folder = |problem: &Problem| {
+            let origin = problem.origin.as_ref();
+            problem.code == code::PATH_NOT_FOUND && origin.is_none_or(|it| *it.file == *self.path())
+        };
+        let manifests = self.manifests.as_ref();
+        manifests.is_err_and(|problems| problems.iter().all(is_about_folder))
+    }
+
+    /// The RootSync that syncs it, if it declares that or has a template for it.
+    pub fn own_rootsync(&self) -> Option<&Object> {
+        let mut objects = self.written().iter().map(|manifest| &manifest.object);
+        objects.find(|object| rootsync::is_rootsync(object) && object.name() == self.sync)
+    }
+
+    fn declared(&self, cluster: Option<&str>) -> Result<Declared, Vec<Problem>> {
         Draft::new(&self.sync, self.manifests.clone()).expand(&self.sync, cluster)
     }
 
-    /// As [`Repository::declared`], with the generated values that a live cluster has.
+    /// Its objects for one cluster, with the generated values that the live cluster has.
     pub async fn declared_in(
         &self,
         applier: &Applier,
@@ -186,97 +231,76 @@ impl Repository {
     pub fn lookup_note(&self) -> Option<String> {
         let note =
             "a chart uses lookup, and nothing was looked up; in a RootSync it finds nothing either";
-        if self.charts?.use_lookup {
-            Some(note.into())
-        } else {
-            None
-        }
+        self.charts?.use_lookup.then(|| note.into())
     }
 
-    pub fn for_cluster(&self, cluster: Option<&str>) -> Result<ClusterObjects, Vec<Problem>> {
+    /// The manifests after expansion. If that fails, they are those that it would have left
+    /// unchanged, and the projects, so that one run of `vet` shows all there is to fix.
+    pub fn expanded(&self, cluster: Option<&str>) -> Vec<Manifest> {
+        if let Ok(expansion) = platform::expand(self.written().to_vec(), cluster) {
+            return expansion.manifests;
+        }
+        let mut manifests = self.written().to_vec();
+        manifests.retain(|Manifest { object, .. }| {
+            !platform::needs_expansion(object) || object.kind() == "AppProject"
+        });
+        manifests
+    }
+
+    /// The objects as they are applied. `defined` are the kinds of all the known CRDs.
+    pub fn desired(
+        &self,
+        cluster: Option<&str>,
+        expanded: &[Manifest],
+        defined: &BTreeMap<GroupKind, Scope>,
+    ) -> Result<Desired, Vec<Problem>> {
         let declared = self.declared(cluster)?;
-        let expanded = platform::expand(self.manifests.clone()?, cluster)?.manifests;
-        let mut scopes = self.guessed_scopes(&expanded);
+        let mut scopes = guessed_scopes(expanded);
+        scopes.extend(defined.clone());
         scopes.extend(declared.known_scopes());
-        Ok(ClusterObjects {
-            desired: declared.resolve(&scopes)?,
-            expanded,
-        })
-    }
-
-    /// The controller would use API discovery. Here a kind with no CRD is namespaced if any of its
-    /// objects says so.
-    fn guessed_scopes(&self, expanded: &[Manifest]) -> BTreeMap<GroupKind, Scope> {
-        let mut scopes = BTreeMap::new();
-        for Manifest { object, .. } in expanded {
-            let scope = scopes
-                .entry(object.id().group_kind())
-                .or_insert_with(|| Scope {
-                    plural: kinds::plural(object.kind()),
-                    namespaced: false,
-                });
-            if !object.namespace().is_empty() {
-                scope.namespaced = true;
-            }
-        }
-        scopes.extend(self.crds.iter().map(|crd| kinds::defined_by(&crd.object)));
-        scopes
+        declared.resolve(&scopes)
     }
 
     pub fn is_one_file(&self) -> bool {
-        matches!(self.source.tree.entries(&self.source.path), Ok(None))
+        matches!(self.source.tree.entries(self.path()), Ok(None))
     }
 
-    /// The files that look like manifests and are not read. A kustomization has none, since it
-    /// names its files, whatever they are called.
-    pub fn overlooked(&self) -> Vec<Problem> {
-        match render::root_layout(self.source.tree.clone(), &self.source.path) {
-            Ok(Layout::Plain(_)) => {
-                tandem_review::overlooked(&*self.source.tree, &self.source.path, true)
-            }
-            _ => Vec::new(),
+    /// The files that look like manifests and are not read. `synced` are the folders that other
+    /// RootSyncs read.
+    pub fn overlooked(&self, synced: &[String]) -> Vec<Problem> {
+        match render::root_layout(self.tree(), self.path()) {
+            Ok(Layout::Plain(_)) => tandem_review::overlooked(&*self.tree(), self.path(), true),
+            Ok(Layout::Kustomize) => tandem_review::unlisted(self.tree(), self.path(), synced),
+            Err(_) => Vec::new(),
         }
     }
 
-    /// The findings, each at the line of its field.
-    pub fn pinpoint(&self, mut findings: Vec<Finding>) -> Findings {
-        let mut pinpointer = Pinpointer::new(|file| self.source.tree.read(file).ok());
+    /// Puts each finding at the line of its field.
+    pub fn locate(&self, mut findings: Vec<Finding>) -> Vec<Finding> {
+        let read = |file: &str| self.source.tree.read(file).ok();
+        let mut pinpointer = Pinpointer::new(read).with_overlay(self.path());
         for finding in &mut findings {
             pinpointer.refine(&mut finding.problem);
+            finding.repository.clone_from(&self.address);
         }
-        let mut sorted = Findings::default();
-        sorted.extend(findings);
-        sorted
+        findings
     }
 }
 
-impl ClusterObjects {
-    /// The expanded manifests, and then the claims.
-    pub fn with_claims(self) -> Vec<Manifest> {
-        let mut manifests = self.expanded;
-        for target in &self.desired.targets {
-            if deletion::is_claim(Some(target)) {
-                manifests.push(Manifest {
-                    object: target.object(),
-                    origin: target.origin.clone(),
-                });
-            }
+/// The controller would use API discovery. Here a kind with no CRD is namespaced if any of its
+/// objects says so.
+fn guessed_scopes(expanded: &[Manifest]) -> BTreeMap<GroupKind, Scope> {
+    let mut scopes = BTreeMap::new();
+    for Manifest { object, .. } in expanded {
+        let scope = scopes
+            .entry(object.id().group_kind())
+            .or_insert_with(|| Scope {
+                plural: kinds::plural(object.kind()),
+                namespaced: false,
+            });
+        if !object.namespace().is_empty() {
+            scope.namespaced = true;
         }
-        manifests
     }
-}
-
-/// Each cluster with its name in a report. A repository that tells no clusters apart needs none.
-pub fn places(clusters: &[Option<String>]) -> impl Iterator<Item = (Option<&str>, Place)> {
-    let unnamed = if clusters.len() > 1 {
-        "other clusters"
-    } else {
-        ""
-    };
-    clusters.iter().map(move |name| {
-        (
-            name.as_deref(),
-            Place::cluster(name.as_deref().unwrap_or(unnamed)),
-        )
-    })
+    scopes
 }

@@ -42,7 +42,8 @@ pub fn of_team(manifests: &[Manifest], name: &str) -> Option<Vec<Manifest>> {
     let project = projects(manifests).find(|project| project.name == name)?;
     let mut bound_roles = BTreeSet::new();
     for Manifest { object, .. } in manifests {
-        if is_kind(object, rbac::GROUP, "RoleBinding") && concerns(object, &project) {
+        let is_binding = object.group() == rbac::GROUP && object.kind().ends_with("RoleBinding");
+        if is_binding && concerns(object, &project) {
             bound_roles.insert(object.text("/roleRef/name"));
         }
     }
@@ -87,6 +88,11 @@ fn concerns(object: &Object, project: &AppProject) -> bool {
             if is_in_engine_namespace && TRUST_CONFIG_MAPS.contains(&object.name()) =>
         {
             true
+        }
+        // Without these, the team's `vet` would take the account to have fewer permissions.
+        (rbac::GROUP, "ClusterRoleBinding", _) => {
+            let mut accounts = project.service_accounts.iter();
+            accounts.any(|(namespace, name)| rbac::binds_account(object, namespace, name))
         }
         ("", "Namespace", _) => deploys_to(project, object.name()),
         _ if object.id().is_crd() => {

@@ -79,6 +79,34 @@ pub fn argo(kind: &str, name: &str, spec: &str) -> String {
     )
 }
 
+/// A RootSync in the engine's usual namespace.
+pub fn rootsync(name: &str, spec: &str) -> String {
+    object(
+        "configsync.gke.io/v1beta1",
+        "RootSync",
+        &format!("name: {name}, namespace: config-management-system"),
+        &format!("spec: {{{spec}}}"),
+    )
+}
+
+/// The CRD of a kind Widget, whose `spec.size` is a number up to 10.
+pub fn crd(group: &str) -> String {
+    let size = "{type: object, properties: {size: {type: integer, maximum: 10}}}";
+    let version = format!(
+        "name: v1, served: true, storage: true, \
+         schema: {{openAPIV3Schema: {{type: object, properties: {{spec: {size}}}}}}}"
+    );
+    object(
+        "apiextensions.k8s.io/v1",
+        "CustomResourceDefinition",
+        &format!("name: widgets.{group}"),
+        &format!(
+            "spec: {{group: {group}, scope: Namespaced, names: {{kind: Widget, plural: widgets}}, \
+             versions: [{{{version}}}]}}"
+        ),
+    )
+}
+
 pub fn items(list: &Value) -> &[Value] {
     list.as_array().expect("a list")
 }

@@ -2,12 +2,15 @@
 
 mod applications;
 mod ci;
+mod contexts;
 mod editors;
 mod fixture;
 mod fleet;
 mod functions;
 mod globs;
+mod nested;
 mod prediction;
+mod refusals;
 mod removals;
 mod root_diff;
 mod root_vet;

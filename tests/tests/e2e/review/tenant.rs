@@ -130,6 +130,10 @@ async fn the_commands_say_that_they_looked_nothing_up() {
 async fn a_developer_learns_before_pushing_what_the_platform_refuses() {
     let team = Team::new().await;
     team.run("vet --strict").await.exits(0);
+    let role = |resource: &str| {
+        let rules = format!("rules: [{{apiGroups: [''], resources: [{resource}], verbs: [get]}}]");
+        object("rbac.authorization.k8s.io/v1", "Role", "name: b", &rules)
+    };
     for (manifest, expected) in [
         (
             object("v1", "ResourceQuota", "name: tenant", ""),
@@ -146,7 +150,15 @@ async fn a_developer_learns_before_pushing_what_the_platform_refuses() {
         ),
         (
             object("example.com/v1", "Widget", "name: b", ""),
-            "warning TDM5922 web/b.yaml:2",
+            "error TDM5922 web/b.yaml:2",
+        ),
+        (
+            object("v1", "Pod", "name: b", "spec: {containers: [{name: b}]}"),
+            "error TDM5908 web/b.yaml:2",
+        ),
+        (
+            role("nodes") + &role("pods").replace("name: b", "name: c"),
+            "error TDM5922 web/b.yaml:2",
         ),
         (
             map("api", "b"),

@@ -1,115 +1,131 @@
-//! What the next sync would do to a live cluster, found with reads and dry runs only.
+//! What one RootSync's next sync, or its deletion, would do to a live cluster.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
-use anyhow::{Context, bail};
 use futures::{StreamExt, stream};
 use serde_json::json;
 use tandem_configsync::{
     controller::{
         self, applier,
-        deletion::{ProtectedObjects, Rules},
+        deletion::{self, ProtectedObjects, Rules},
     },
     desired::Desired,
-    rootsync::{self, Config, DriftMode},
+    rootsync::{Config, DeletionPolicy, DriftMode},
 };
-use tandem_manifest::{Object, ObjectId, Problem, code};
-use tandem_service::cli::Connection;
+use tandem_manifest::{GroupKind, Object, ObjectId, Owner, Problem, code, kinds::Scope};
 use tandem_sync::{
-    Applier, Cluster, Error, InventoryEntry, Need, Target,
+    Applier, Error, InventoryEntry, Need, Target,
     applier::{Preview, PrunePurpose},
     drift,
 };
 
-use super::{forecast::Forecast, repository::Repository};
-use crate::cli::install::read_cluster_name;
+use crate::cli::review::{forecast::Forecast, nested::SyncTree, repository::Repository};
 
 const CONCURRENCY: usize = 16;
 
 /// A RootSync and its objects in a live cluster.
-pub struct LiveSync {
-    protected: ProtectedObjects,
-    config: Config,
-    applier: Applier,
+pub struct LiveSync<'a> {
+    pub protected: ProtectedObjects,
+    pub config: Config,
+    pub applier: Applier,
+    /// All the RootSyncs after the change.
+    pub head: &'a SyncTree,
+    /// The kinds that their CRDs define.
+    pub defined: BTreeMap<GroupKind, Scope>,
+    /// The cluster's RootSyncs that one of them declared before the change.
+    pub nested_now: Vec<String>,
 }
 
-impl LiveSync {
-    /// With no `name`, it is the cluster's only RootSync. A cluster that has none yet is compared
-    /// as `bootstrap` finds it.
-    pub async fn open(
-        connection: &Connection,
-        namespace: &str,
-        name: Option<&str>,
-    ) -> anyhow::Result<Self> {
-        let kubeconfig = connection
-            .config()
-            .await
-            .context("give --base REV to compare with no cluster")?;
-        let cluster = Cluster::new(kubeconfig)?;
-        let syncs = match cluster.list(&rootsync::kind(), namespace, "").await {
-            Err(error) if error.is_not_found() => Vec::new(),
-            listed => listed.context("cannot list RootSyncs")?,
-        };
-        let names: Vec<_> = syncs.iter().map(Object::name).collect();
-        let name = match (name, &names[..]) {
-            (Some(name), _) | (None, &[name]) => name,
-            (None, []) => rootsync::DEFAULT_NAME,
-            (None, _) => bail!(
-                "there are several RootSyncs; give --name with one of: {}",
-                names.join(", ")
-            ),
-        };
-        let config = match syncs.iter().find(|sync| sync.name() == name) {
-            Some(sync) => Config::of(sync),
-            None => Config::of(&Object(json!({"spec": {}}))),
-        };
-        Ok(Self {
-            protected: ProtectedObjects {
-                namespace: namespace.into(),
-                sync: name.into(),
-            },
-            config,
-            applier: applier::open_read_only(&cluster, namespace, name).await?,
-        })
+impl LiveSync<'_> {
+    /// Its objects as they were last applied.
+    pub fn applied(&self) -> Vec<Arc<Target>> {
+        self.applier.select(|tracked| tracked.target.clone())
     }
 
-    /// The RootSync's name.
-    pub fn name(&self) -> &str {
-        &self.protected.sync
-    }
-
-    /// `cluster_name` overrides the name that the cluster has stored.
+    /// The sync of `source`.
     pub async fn forecast(
         &self,
-        head: &Repository,
-        cluster_name: Option<String>,
-    ) -> anyhow::Result<Forecast> {
+        source: &Repository,
+        cluster_name: Option<&str>,
+    ) -> Result<Forecast, Problem> {
         let applier = &self.applier;
-        let stored_name = read_cluster_name(applier.cluster(), &self.protected.namespace).await?;
-        let cluster_name = cluster_name.or(stored_name).filter(|name| !name.is_empty());
-        let desired = match self.desired(head, cluster_name.as_deref()).await {
+        let desired = match self.desired(source, cluster_name).await {
             Ok(desired) => desired,
             Err(errors) => return Ok(Forecast::refused(errors)),
         };
-        let applied = applier.select(|tracked| tracked.target.clone());
-        let mut forecast = Forecast::new(&applied, &desired);
+        let mut forecast = Forecast::default();
         applier.tolerate(self.config.drift.tolerance(&desired.targets));
         applier.watch(&desired.targets).await;
         let plan = applier.plan(&desired.targets);
         self.add_writes(plan.steps, &desired, &mut forecast).await?;
-        self.add_removals(plan.prune_candidates, &desired, &mut forecast)
+        self.add_removals(plan.prune_candidates, Some(&desired), &mut forecast)
             .await?;
+        Ok(forecast)
+    }
+
+    /// The RootSync's own deletion.
+    pub async fn forecast_deletion(&self, policy: DeletionPolicy) -> Result<Forecast, Problem> {
+        let mut forecast = Forecast::default();
+        let mut candidates = Vec::new();
+        self.applier.watch(&[]).await;
+        for entry in self.applier.plan(&[]).prune_candidates {
+            let target = entry.target.as_deref();
+            if policy == DeletionPolicy::Foreground || deletion::is_claim(target) {
+                candidates.push(entry);
+            } else if self.head.target(&entry.id).is_none() {
+                forecast.add_orphan(&entry.id, target);
+            }
+        }
+        self.add_removals(candidates, None, &mut forecast).await?;
         Ok(forecast)
     }
 
     async fn desired(
         &self,
-        head: &Repository,
+        source: &Repository,
         cluster_name: Option<&str>,
     ) -> Result<Desired, Vec<Problem>> {
-        let declared = head.declared_in(&self.applier, cluster_name).await?;
-        let discovery = controller::discover(self.applier.cluster(), &declared).await;
-        declared.resolve(&discovery.scopes)
+        let declared = source.declared_in(&self.applier, cluster_name).await?;
+        let mut scopes = self.defined.clone();
+        scopes.extend(
+            controller::discover(self.applier.cluster(), &declared)
+                .await
+                .scopes,
+        );
+        declared.resolve(&scopes)
+    }
+
+    /// Whether another RootSync declares an object after the change.
+    fn is_declared_elsewhere(&self, id: &ObjectId) -> bool {
+        let others = self.head.others(&self.protected.sync);
+        others.iter().any(|(_, desired)| desired.find(id).is_some())
+    }
+
+    /// Whether another RootSync declares the CRD of an object's kind.
+    fn is_defined_elsewhere(&self, id: &ObjectId) -> bool {
+        self.defined.get(&id.group_kind()).is_some_and(|scope| {
+            let name = format!("{}.{}", scope.plural, id.group);
+            self.is_declared_elsewhere(&ObjectId::new(
+                "apiextensions.k8s.io",
+                "CustomResourceDefinition",
+                "",
+                &name,
+            ))
+        })
+    }
+
+    /// Whether the change has a RootSync hand over an object that it owns now: it no longer
+    /// declares the object, or is itself deleted.
+    fn is_handed_over(&self, owner: &str, id: &ObjectId) -> bool {
+        match self.head.find(owner) {
+            Some(node) => node
+                .desired()
+                .is_some_and(|desired| desired.find(id).is_none()),
+            None => self.nested_now.iter().any(|name| name == owner),
+        }
     }
 
     async fn add_writes(
@@ -129,6 +145,16 @@ impl LiveSync {
                 Ok(preview) => {
                     let reason = self.reason_to_write(&preview, &need);
                     forecast.add_write(&target, preview.live, preview.predicted, reason);
+                }
+                Err(Error::Owned(Owner::Root(owner)))
+                    if self.is_handed_over(&owner, &target.id) =>
+                {
+                    forecast.add_move(&target, &owner);
+                }
+                Err(Error::NoNamespace(name))
+                    if self.is_declared_elsewhere(&ObjectId::of_namespace(&name)) =>
+                {
+                    forecast.add_write(&target, None, drift::declarable(&target.object()), "");
                 }
                 Err(Error::NoNamespace(name)) if self.config.implicit_namespaces => {
                     forecast.add_write(&target, None, drift::declarable(&target.object()), "");
@@ -179,7 +205,11 @@ impl LiveSync {
             recreates: false,
         };
         match self.applier.preview(target, &options).await {
-            Err(Error::UnknownKind { .. }) if awaits_crd => Ok(as_written(None)),
+            Err(Error::UnknownKind { .. })
+                if awaits_crd || self.is_defined_elsewhere(&target.id) =>
+            {
+                Ok(as_written(None))
+            }
             // The new CRD may well accept what the old one refuses.
             Err(error) if awaits_crd && error.code() == code::REJECTED => {
                 let applied = self.applier.enforced(&target.id);
@@ -199,17 +229,18 @@ impl LiveSync {
         }
     }
 
+    /// `desired` is `None` if the RootSync is deleted.
     async fn add_removals(
         &self,
         candidates: Vec<InventoryEntry>,
-        desired: &Desired,
+        desired: Option<&Desired>,
         forecast: &mut Forecast,
     ) -> Result<(), Problem> {
         let applier = &self.applier;
         let count_applied = || {
             desired
-                .targets
                 .iter()
+                .flat_map(|desired| &desired.targets)
                 .filter(|target| applier.manages(&target.id))
                 .count()
         };
@@ -219,7 +250,12 @@ impl LiveSync {
             .filter(|tracked| !tracked.deleting)
             .map(|tracked| tracked.id)
             .collect();
-        let rules = Rules::alone(&self.protected, desired);
+        let nothing = Desired::default();
+        let rules = Rules {
+            desired,
+            others: self.head.others(&self.protected.sync),
+            ..Rules::alone(&self.protected, &nothing)
+        };
         let verdicts = applier
             .plan_prune(&ids, &rules, "", PrunePurpose::Report)
             .await;
