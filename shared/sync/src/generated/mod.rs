@@ -81,8 +81,8 @@ pub trait Rerender: Sync {
 pub struct GeneratedValueSources<'a> {
     /// The RootSync or Application.
     pub owner: &'a Owner,
-    /// Its objects' cluster, as its own account.
-    pub cluster: &'a Cluster,
+    /// Its objects' cluster, as its own account. With none, only `applied` and `rendered` have values.
+    pub cluster: Option<&'a Cluster>,
     /// The namespace of objects that name none.
     pub namespace: &'a str,
     /// Whether an object may be read. One that may not will not be applied either.
@@ -295,10 +295,13 @@ impl GeneratedValueSources<'_> {
     ) -> Result<Versions, Problem> {
         let second = second.unwrap_or_else(|| first.clone());
         let failed = |error: Error| unreadable(&first, &error);
-        let kind = match self.cluster.kind(&first.api_version, &first.id.kind).await {
-            Ok(kind) => Some(kind),
-            Err(Error::UnknownKind { .. }) => None,
-            Err(error) => return Err(failed(error)),
+        let kind = match self.cluster {
+            Some(cluster) => match cluster.kind(&first.api_version, &first.id.kind).await {
+                Ok(kind) => Some(kind),
+                Err(Error::UnknownKind { .. }) => None,
+                Err(error) => return Err(failed(error)),
+            },
+            None => None,
         };
         let namespace = match &kind {
             Some(kind) if !kind.namespaced => "",
@@ -337,15 +340,11 @@ impl GeneratedValueSources<'_> {
             namespace: namespace.into(),
             ..earlier.first().unwrap_or(&first).id.clone()
         };
-        let live = match kind {
+        let live = match self.cluster.zip(kind) {
             None => None,
             Some(_) if id.name.is_empty() || !(self.permits)(&id) => None,
-            Some(kind) if has_generated_name && earlier.is_empty() => {
-                let listed = self
-                    .cluster
-                    .list(&kind, namespace, "")
-                    .await
-                    .map_err(failed)?;
+            Some((cluster, kind)) if has_generated_name && earlier.is_empty() => {
+                let listed = cluster.list(&kind, namespace, "").await.map_err(failed)?;
                 let is_ours = |live: &Object| {
                     is_same_object(&live.id()) && Owner::of(live).as_ref() == Some(self.owner)
                 };
@@ -354,8 +353,7 @@ impl GeneratedValueSources<'_> {
                     .filter(is_ours)
                     .max_by_key(|live| live.text("/metadata/creationTimestamp").to_owned())
             }
-            Some(kind) => self
-                .cluster
+            Some((cluster, kind)) => cluster
                 .get(&kind, namespace, &id.name)
                 .await
                 .map_err(failed)?,

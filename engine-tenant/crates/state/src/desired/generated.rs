@@ -51,7 +51,7 @@ impl Rendering<'_> {
         .map_err(|error| vec![error.problem()])?;
         let keeper = GeneratedValueSources {
             owner: self.owner,
-            cluster: &scope.cluster,
+            cluster: Some(&scope.cluster),
             namespace: scope.namespace(),
             permits: &|id| scope.admission().permits(id).is_ok(),
             applied: &applied,

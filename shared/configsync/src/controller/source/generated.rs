@@ -32,7 +32,7 @@ impl Rendering<'_> {
         };
         let keeper = GeneratedValueSources {
             owner: self.applier.owner(),
-            cluster: self.applier.cluster(),
+            cluster: Some(self.applier.cluster()),
             namespace: DEFAULT_NAMESPACE,
             permits: &|_| true,
             applied: &self.applier.select(|tracked| tracked.target.clone()),
