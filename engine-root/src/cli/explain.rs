@@ -38,6 +38,7 @@ struct Explanation {
     exists: bool,
     /// `RootSync NAME` or `Application NAME`.
     owner: Option<String>,
+    /// The repository, chart or image.
     repo: Option<String>,
     /// The file and line.
     source: Option<String>,
@@ -62,7 +63,12 @@ impl Explanation {
         if self.owner.is_none() {
             self.owner = Some(Owner::Root(sync.name().into()).to_string());
         }
-        self.repo = sync.status.sync.location.git_status.map(|git| git.repo);
+        let location = sync.status.sync.location;
+        let chart = location
+            .helm_status
+            .map(|helm| format!("{}/{}", helm.repo.trim_end_matches('/'), helm.chart));
+        let image = location.oci_status.map(|oci| oci.image);
+        self.repo = location.git_status.map(|git| git.repo).or(chart).or(image);
         self.source = tracked.target.map(|target| target.origin.to_string());
         if !tracked.revision.is_empty() {
             self.commit = Some(tracked.revision.to_string());

@@ -113,6 +113,15 @@ fn overview(status: &rootsync::Status) -> Vec<String> {
     {
         lines.push(format!("  repository  {}", location(git)));
     }
+    if let Some(helm) = &status.source.location.helm_status {
+        lines.push(format!(
+            "  chart       {} {} from {}",
+            helm.chart, helm.version, helm.repo
+        ));
+    }
+    if let Some(oci) = &status.source.location.oci_status {
+        lines.push(format!("  image       {}{}", oci.image, folder(&oci.dir)));
+    }
     let synced = match status.last_synced_commit.as_str() {
         "" => "nothing yet",
         commit => commit,
@@ -137,11 +146,15 @@ fn location(git: &GitStatus) -> String {
     } else {
         &git.revision
     };
-    let mut text = format!("{} at {revision}", git.repo);
-    if !git.dir.is_empty() {
-        text += &format!(", folder {}", git.dir);
+    format!("{} at {revision}{}", git.repo, folder(&git.dir))
+}
+
+/// What follows a repository or an image that is synced from one of its folders.
+fn folder(dir: &str) -> String {
+    match dir {
+        "" => String::new(),
+        dir => format!(", folder {dir}"),
     }
-    text
 }
 
 fn sections(status: &rootsync::Status) -> Vec<String> {

@@ -19,6 +19,7 @@ pub struct Comparison<'a> {
     pub tenancies: Tenancies,
     /// Those that have their lines already.
     pub findings: Vec<Finding>,
+    pub notes: Vec<String>,
     /// Each with its RootSync's name.
     forecasts: Vec<(String, Forecast)>,
     /// The RootSyncs that [`Comparison::next_removal`] has returned.
@@ -39,6 +40,7 @@ impl<'a> Comparison<'a> {
             place,
             tenancies: Tenancies::default(),
             findings: Vec::new(),
+            notes: Vec::new(),
             forecasts: Vec::new(),
             removed: BTreeSet::new(),
         }
@@ -72,11 +74,8 @@ impl<'a> Comparison<'a> {
     }
 
     fn changes(&self, id: &ObjectId) -> bool {
-        let mut changes = self
-            .forecasts
-            .iter()
-            .flat_map(|(_, forecast)| forecast.changes());
-        changes.any(|change| change.id == *id)
+        let mut forecasts = self.forecasts.iter();
+        forecasts.any(|(_, forecast)| forecast.action_on(id).is_some())
     }
 
     /// Reports the RootSyncs whose objects are unknown, and returns the names of those that change.
@@ -120,7 +119,9 @@ impl<'a> Comparison<'a> {
         let unread = self.report_unread();
         report.findings.extend(self.findings);
         report.findings.extend(self.head.conflicts(&self.place));
-        report.notes.extend(self.head.notes());
+        report
+            .notes
+            .extend(self.head.notes().into_iter().chain(self.notes));
         let changes = report.changes.get_or_insert_default();
         for (name, mut forecast) in self.forecasts {
             if !unread.is_empty() {

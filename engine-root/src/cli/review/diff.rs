@@ -9,6 +9,7 @@ use tandem_service::cli::{Connection, Outcome};
 use super::{
     clusters::Clusters,
     comparison::Comparison,
+    generated,
     live::LiveCluster,
     nested::{self, Destination, Sources},
     repository::{Location, Repository},
@@ -32,7 +33,10 @@ pub struct Diff {
 
 impl Diff {
     pub async fn run(self, connection: &Connection) -> anyhow::Result<Outcome> {
-        let environment = self.location.environment().await?;
+        let mut environment = self.location.environment().await?;
+        environment
+            .private_files
+            .extend(connection.kubeconfig.clone());
         let head = self.location.read(&environment, None).await?;
         let sources = self.location.sources(&environment)?;
         let mut report = Report {
@@ -68,8 +72,9 @@ impl Diff {
         let (base, head) = (Arc::new(base), Arc::new(head));
         while let Some(cluster) = clusters.pop() {
             let destination = Destination::named(cluster.as_deref());
-            let base = nested::follow(sources, base.clone(), destination).await;
-            let head = nested::follow(sources, head.clone(), destination).await;
+            let mut base = nested::follow(sources, base.clone(), destination).await;
+            let mut head = nested::follow(sources, head.clone(), destination).await;
+            generated::keep(&mut base, &mut head, cluster.as_deref()).await;
             clusters.add_named_in(&base);
             clusters.add_named_in(&head);
             let mut comparison = Comparison::new(&head, clusters.place(cluster.as_deref()));

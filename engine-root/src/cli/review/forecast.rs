@@ -58,6 +58,27 @@ impl Forecast {
         });
     }
 
+    /// One run of a hook at `event`. `before` is its manifest in the last release, if that is known.
+    pub fn add_hook(&mut self, target: &Target, before: Option<&Target>, event: &str) {
+        let reason = format!("a {event} hook, which runs once");
+        let mut change = bare_change(Action::Create, &target.id, &reason);
+        change.origin = Some(target.origin.clone());
+        if !before.is_some_and(|before| before.is_same_as(target)) {
+            change.before = before.map(Target::object);
+            change.after = Some(target.object());
+        }
+        if change.id.name.is_empty() {
+            change.id.name = format!("{}*", target.object().text("/metadata/generateName"));
+        }
+        self.changes.push(change);
+    }
+
+    /// The action on an object so far.
+    pub fn action_on(&self, id: &ObjectId) -> Option<Action> {
+        let change = self.changes.iter().find(|change| change.id == *id);
+        change.map(|change| change.action)
+    }
+
     /// An object that the RootSync `owner` has, and hands over.
     pub fn add_move(&mut self, target: &Target, owner: &str) {
         let reason = format!("it moves here from RootSync {owner}");

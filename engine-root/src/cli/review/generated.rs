@@ -43,9 +43,17 @@ async fn resolve_again(
     defined: &BTreeMap<GroupKind, Scope>,
 ) -> Targets {
     let repository = &*content.repository;
-    match (Rendering { repository, cluster }).declared_after(applied).await {
+    match (Rendering {
+        repository,
+        cluster,
+    })
+    .declared_after(applied)
+    .await
+    {
         Ok(declared) => {
-            content.desired = repository.resolve(&declared, &content.expanded, defined).map(Arc::new);
+            content.desired = repository
+                .resolve(&declared, &content.expanded, defined)
+                .map(Arc::new);
             declared.targets
         }
         Err(problems) => {
@@ -73,7 +81,9 @@ impl Rendering<'_> {
                 applied,
                 rendered: &[],
             };
-            declared.targets = keeper.keep(declared.targets.clone(), inputs, self, None).await?;
+            declared.targets = keeper
+                .keep(declared.targets.clone(), inputs, self, None)
+                .await?;
         }
         Ok(declared)
     }
@@ -91,7 +101,9 @@ impl Rerender for Rendering<'_> {
             source.caller.rerun = run == RenderKind::UncachedComparison;
             let manifests = source.render().await?.manifests;
             let sync = &self.repository.sync;
-            Ok(Draft::new(sync, Ok(manifests)).expand(sync, self.cluster)?.targets)
+            Ok(Draft::new(sync, Ok(manifests))
+                .expand(sync, self.cluster)?
+                .targets)
         })
     }
 }

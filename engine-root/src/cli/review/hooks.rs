@@ -18,7 +18,11 @@ pub enum Occasion {
 impl Occasion {
     /// For a release that begins. `is_installed` tells whether an earlier one has been applied.
     pub fn of_release(is_installed: bool) -> Self {
-        if is_installed { Self::Upgrade } else { Self::Install }
+        if is_installed {
+            Self::Upgrade
+        } else {
+            Self::Install
+        }
     }
 
     fn events(self) -> [HelmEvent; 2] {
@@ -37,15 +41,23 @@ pub fn events(object: &Object) -> Option<Vec<HelmEvent>> {
 }
 
 /// Adds each run of a hook. `old` is what the RootSync declared before, if that is known.
-pub fn add_runs(release: &Release, occasion: Occasion, old: Option<&Desired>, forecast: &mut Forecast) {
-    let old_hooks = old.and_then(|old| old.release(&release.name)).map(|old| &old.hooks);
+pub fn add_runs(
+    release: &Release,
+    occasion: Occasion,
+    old: Option<&Desired>,
+    forecast: &mut Forecast,
+) {
+    let old_hooks = old
+        .and_then(|old| old.release(&release.name))
+        .map(|old| &old.hooks);
     for event in occasion.events() {
         for hook in release.hooks_of(event) {
             let target = &hook.target;
             let earlier = old_hooks.into_iter().flatten().map(|old| &*old.target);
             let earlier = earlier.filter(|old| old.id == target.id);
             // Hooks that have only a `generateName` share an identity.
-            let before = earlier.max_by_key(|old| (old.is_same_as(target), old.origin == target.origin));
+            let before =
+                earlier.max_by_key(|old| (old.is_same_as(target), old.origin == target.origin));
             forecast.add_hook(target, before, event.as_str());
         }
     }

@@ -21,7 +21,11 @@ pub struct WithoutPrivate {
 /// The credential files that the environment names.
 pub fn from_environment() -> Vec<PathBuf> {
     let variables = ["KUBECONFIG", "GOOGLE_APPLICATION_CREDENTIALS"].map(env::var_os);
-    let mut files: Vec<_> = variables.iter().flatten().flat_map(env::split_paths).collect();
+    let mut files: Vec<_> = variables
+        .iter()
+        .flatten()
+        .flat_map(env::split_paths)
+        .collect();
     files.extend(env::home_dir().map(|home| home.join(".kube")));
     files
 }
@@ -34,7 +38,8 @@ impl WithoutPrivate {
         for _ in Path::new(&inner).components() {
             top.pop();
         }
-        let in_tree = |file: &PathBuf| Some(file.canonicalize().ok()?.strip_prefix(&top).ok()?.into());
+        let in_tree =
+            |file: &PathBuf| Some(file.canonicalize().ok()?.strip_prefix(&top).ok()?.into());
         let hidden = private.iter().filter_map(in_tree).collect();
         Ok((Self { folder, hidden }, inner))
     }

@@ -9,7 +9,7 @@ use tandem_review::{Finding, Place, Severity, stream};
 use tandem_service::cli::{self, Format, Outcome, Output, print_note};
 
 use super::{
-    masking,
+    hooks, masking,
     nested::{self, Destination, Node, SyncTree, Unread},
     repository::Location,
     team_view,
@@ -36,8 +36,8 @@ pub struct Render {
     output: Output,
 }
 
-/// A manifest, with any comment to print above its source's.
-type Document = (Option<String>, Manifest);
+/// A manifest, with the comments to print above its source's.
+type Document = (Vec<String>, Manifest);
 
 impl Render {
     pub async fn run(self) -> anyhow::Result<Outcome> {
@@ -67,7 +67,10 @@ impl Render {
             let view = team_view::of_team(&manifests, name).with_context(|| {
                 format!("there is no Tenant or AppProject {name}; there are: {known}")
             })?;
-            documents = view.into_iter().map(|manifest| (None, manifest)).collect();
+            documents = view
+                .into_iter()
+                .map(|manifest| (Vec::new(), manifest))
+                .collect();
         }
         if self.show_secrets {
             cli::reveal_credentials();
@@ -123,7 +126,7 @@ fn ensure_complete(tree: &SyncTree) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// A RootSync's expanded manifests, and then its claims.
+/// A RootSync's expanded manifests and hooks, and then its claims.
 fn documents(node: &Node) -> Vec<Document> {
     let (Ok(content), Some(desired)) = (&node.content, node.desired()) else {
         return Vec::new();
@@ -137,10 +140,6 @@ fn documents(node: &Node) -> Vec<Document> {
             });
         }
     }
-    let comment = node
-        .declaration
-        .as_ref()
-        .map(|_| format!("RootSync: {}", node.name));
     let mut documents = Vec::new();
     for mut manifest in manifests {
         // A file elsewhere must not be mistaken for the one of the same name in the checkout.
@@ -148,7 +147,15 @@ fn documents(node: &Node) -> Vec<Document> {
             let Origin { file, line } = manifest.origin;
             manifest.origin = Origin::new(format!("{address}//{file}"), line);
         }
-        documents.push((comment.clone(), manifest));
+        let mut comments = Vec::new();
+        if node.declaration.is_some() {
+            comments.push(format!("RootSync: {}", node.name));
+        }
+        if let Some(events) = hooks::events(&manifest.object) {
+            let names: Vec<_> = events.iter().map(|event| event.as_str()).collect();
+            comments.push(format!("Hook: {}", names.join(", ")));
+        }
+        documents.push((comments, manifest));
     }
     documents
 }
@@ -156,10 +163,10 @@ fn documents(node: &Node) -> Vec<Document> {
 fn print(documents: &[Document], format: Format) -> std::io::Result<()> {
     match format {
         Format::Yaml => {
-            let text = |(comment, manifest): &Document| {
+            let text = |(comments, manifest): &Document| {
                 let source = (stream::source(&manifest.origin), &manifest.object);
-                let comment = comment.as_deref().map(stream::comment);
-                comment.unwrap_or_default() + &stream::write([source].into_iter())
+                let comments: String = comments.iter().map(|it| stream::comment(it)).collect();
+                comments + &stream::write([source].into_iter())
             };
             cli::print_masked(&documents.iter().map(text).collect::<Vec<_>>().join("---\n"))
         }

@@ -9,16 +9,13 @@ use std::{
 use tandem_configsync::{
     controller::{
         ENGINE,
-        source::{
-            generated::{Rendering, Source},
-            remotes::AnyRemote,
-        },
+        source::{Source, generated::Rendering, remotes::AnyRemote},
     },
     desired::{Declared, Desired, Draft},
     platform, rootsync,
 };
 use tandem_manifest::{
-    GroupKind, Manifest, Object, Problem, code,
+    Digest, GroupKind, Manifest, Object, Problem, code,
     kinds::{self, Scope},
 };
 use tandem_review::{Finding, Pinpointer};
@@ -29,7 +26,11 @@ use tandem_source::{
 };
 use tandem_sync::Applier;
 
-use super::nested::{Following, Sources};
+use super::{
+    hooks,
+    nested::{Following, Sources},
+    private_files::{self, WithoutPrivate},
+};
 
 /// The arguments that name a platform repository.
 #[derive(clap::Args)]
@@ -54,6 +55,8 @@ pub struct Environment {
     pub mirrors: Mirrors,
     /// Those of `--crds`.
     pub crds: Arc<[Manifest]>,
+    /// The files that hold the reviewer's credentials.
+    pub private_files: Vec<PathBuf>,
 }
 
 /// One revision of one source.
@@ -66,7 +69,9 @@ pub struct Repository {
     pub address: Option<String>,
     /// The revision of the checkout, if it is under review and is not the files on disk.
     pub revision: Option<String>,
-    source: Source,
+    /// Whether it is a chart whose values were read from a live cluster.
+    pub has_live_values: bool,
+    pub source: Source,
     charts: Option<ChartInfo>,
 }
 
@@ -77,6 +82,11 @@ impl Location {
             renderer: Renderer::new(render::Settings::default()),
             mirrors: Mirrors::new(git::Settings::new(cache.join("git"))),
             crds: Arc::default(),
+            private_files: [
+                private_files::from_environment(),
+                self.following.credentials.clone(),
+            ]
+            .concat(),
         };
         let mut crds = Vec::new();
         for path in &self.crds {
@@ -104,7 +114,8 @@ impl Location {
                 (Arc::new(snapshot), path)
             }
             None => {
-                let (folder, path) = Folder::around(&self.path)?;
+                let (folder, path) =
+                    WithoutPrivate::around(&self.path, &environment.private_files)?;
                 (Arc::new(folder), path)
             }
         };
@@ -130,21 +141,14 @@ impl Environment {
             mirrors: self.mirrors.clone(),
             platform: Remote::new(""),
         };
-        let caller = Caller::new(sync, Arc::new(remotes));
-        let rendered = self.renderer.root_source(tree.clone(), path, &caller).await;
-        Repository {
-            sync: sync.into(),
-            charts: rendered.as_ref().ok().and_then(|rendered| rendered.charts),
-            manifests: rendered.map(|rendered| rendered.manifests),
-            address: None,
-            revision: None,
-            source: Source {
-                renderer: self.renderer.clone(),
-                tree,
-                path: path.into(),
-                caller,
-            },
-        }
+        let source = Source {
+            renderer: self.renderer.clone(),
+            tree,
+            path: path.into(),
+            chart: None,
+            caller: Caller::new(sync, Arc::new(remotes)),
+        };
+        Repository::render(sync, source).await
     }
 
     async fn read_crds(&self, path: &Path) -> anyhow::Result<Vec<Manifest>> {
@@ -170,6 +174,20 @@ impl Environment {
 }
 
 impl Repository {
+    /// Renders the source of the RootSync `sync`.
+    pub async fn render(sync: &str, source: Source) -> Self {
+        let rendered = source.render().await;
+        Self {
+            sync: sync.into(),
+            charts: rendered.as_ref().ok().and_then(|rendered| rendered.charts),
+            manifests: rendered.map(|rendered| rendered.manifests),
+            address: None,
+            revision: None,
+            has_live_values: false,
+            source,
+        }
+    }
+
     pub fn tree(&self) -> Arc<dyn Tree> {
         self.source.tree.clone()
     }
@@ -205,7 +223,14 @@ impl Repository {
         objects.find(|object| rootsync::is_rootsync(object) && object.name() == self.sync)
     }
 
-    fn declared(&self, cluster: Option<&str>) -> Result<Declared, Vec<Problem>> {
+    /// The digest of its charts' files and values, if they may generate values.
+    pub fn generator_inputs(&self) -> Option<Digest> {
+        self.charts
+            .filter(|charts| charts.may_generate)
+            .map(|charts| charts.inputs)
+    }
+
+    pub fn declared(&self, cluster: Option<&str>) -> Result<Declared, Vec<Problem>> {
         Draft::new(&self.sync, self.manifests.clone()).expand(&self.sync, cluster)
     }
 
@@ -237,10 +262,12 @@ impl Repository {
     /// The manifests after expansion. If that fails, they are those that it would have left
     /// unchanged, and the projects, so that one run of `vet` shows all there is to fix.
     pub fn expanded(&self, cluster: Option<&str>) -> Vec<Manifest> {
-        if let Ok(expansion) = platform::expand(self.written().to_vec(), cluster) {
+        let mut manifests = self.written().to_vec();
+        // A chart's tests never run.
+        manifests.retain(|it| hooks::events(&it.object).is_none_or(|events| !events.is_empty()));
+        if let Ok(expansion) = platform::expand(manifests.clone(), cluster) {
             return expansion.manifests;
         }
-        let mut manifests = self.written().to_vec();
         manifests.retain(|Manifest { object, .. }| {
             !platform::needs_expansion(object) || object.kind() == "AppProject"
         });
@@ -248,13 +275,12 @@ impl Repository {
     }
 
     /// The objects as they are applied. `defined` are the kinds of all the known CRDs.
-    pub fn desired(
+    pub fn resolve(
         &self,
-        cluster: Option<&str>,
+        declared: &Declared,
         expanded: &[Manifest],
         defined: &BTreeMap<GroupKind, Scope>,
     ) -> Result<Desired, Vec<Problem>> {
-        let declared = self.declared(cluster)?;
         let mut scopes = guessed_scopes(expanded);
         scopes.extend(defined.clone());
         scopes.extend(declared.known_scopes());

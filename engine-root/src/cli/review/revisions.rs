@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tandem_configsync::{
     controller::deletion::{self, ProtectedObjects, Rules},
-    desired::{Desired, directives},
+    desired::{Desired, directives, release::Release},
     rootsync::{DeletionPolicy, RootSync},
 };
 use tandem_manifest::{ObjectId, Problem, code};
@@ -15,6 +15,7 @@ use tandem_sync::{Target, prune};
 use super::{
     comparison::{Comparison, Removal},
     forecast::{self, Forecast},
+    hooks::{self, Occasion},
     nested::{Node, SyncTree, Unread},
     widening::Tenancies,
 };
@@ -97,6 +98,11 @@ impl Sides<'_> {
                 }
             }
         }
+        for release in &new.releases {
+            if let Some(occasion) = self.occasion(release, old) {
+                hooks::add_runs(release, occasion, Some(old), &mut forecast);
+            }
+        }
         let mut dropped = old.targets.clone();
         dropped.retain(|target| new.find(&target.id).is_none());
         let survivors = old.targets.len() - dropped.len();
@@ -104,14 +110,35 @@ impl Sides<'_> {
         comparison.add(&node.name, forecast);
     }
 
+    /// `None` if the release is the one that `old` has. Its digest leaves out Secrets' values.
+    fn occasion(&self, release: &Release, old: &Desired) -> Option<Occasion> {
+        let Some(last) = old.release(&release.name) else {
+            let mut ids = release.objects.iter().map(|target| &target.id);
+            let is_installed =
+                ids.any(|id| !id.is_namespace_or_crd() && self.base.target(id).is_some());
+            return Some(Occasion::of_release(is_installed));
+        };
+        let secrets = |release: &Release| {
+            let all = release
+                .objects
+                .iter()
+                .chain(release.hooks.iter().map(|hook| &hook.target));
+            Vec::from_iter(all.filter(|it| it.id.is_secret()).map(|it| it.object()))
+        };
+        let is_same = last.digest == release.digest && secrets(last) == secrets(release);
+        (!is_same).then_some(Occasion::Upgrade)
+    }
+
     /// What becomes of the objects of a RootSync that is deleted.
     fn remove_sync(&self, removal: &Removal, comparison: &mut Comparison) {
         let Some(node) = self.base.find(&removal.name) else {
             return;
         };
-        let is_foreground = node.declaration.as_ref().is_some_and(|declaration| {
-            RootSync::of(&declaration.manifest.object).deletion_policy == DeletionPolicy::Foreground
-        });
+        let Some(declaration) = &node.declaration else {
+            return;
+        };
+        let sync = RootSync::of(&declaration.manifest.object);
+        let is_foreground = sync.deletion_policy == DeletionPolicy::Foreground;
         let Some(old) = node.desired() else {
             let (consequence, to_finding): (_, fn(_, &_) -> _) = match &node.content {
                 Err(Unread::Unavailable(_)) if is_foreground => (
@@ -138,6 +165,11 @@ impl Sides<'_> {
             }
         }
         self.add_removals(&node.name, None, &candidates, 0, &mut forecast);
+        if is_foreground && !sync.settings.config.skips_delete_hooks {
+            for release in &old.releases {
+                hooks::add_runs(release, Occasion::Delete, Some(old), &mut forecast);
+            }
+        }
         if removal.is_held {
             forecast.hold_for_owner();
         }

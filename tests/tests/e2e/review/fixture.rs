@@ -24,13 +24,16 @@ impl Platform {
         Self { repo, git }
     }
 
-    /// Runs `engine-root` in the checkout.
-    pub async fn run(&self, arguments: &str) -> Output {
+    /// `engine-root` in the checkout.
+    pub fn command(&self, arguments: &str) -> Program {
         Program::root()
             .current_dir(self.repo.path())
             .args(arguments.split(' '))
-            .output()
-            .await
+    }
+
+    /// Runs `engine-root` in the checkout.
+    pub async fn run(&self, arguments: &str) -> Output {
+        self.command(arguments).output().await
     }
 
     /// Writes the output of `engine-root render` to a file that is no manifest, and returns its

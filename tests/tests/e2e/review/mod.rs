@@ -1,5 +1,6 @@
 //! The pull-request checks of both engines, through the real programs.
 
+mod addons;
 mod applications;
 mod ci;
 mod contexts;

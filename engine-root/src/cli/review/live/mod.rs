@@ -6,7 +6,7 @@ use anyhow::{Context, bail};
 use serde_json::json;
 use tandem_configsync::{
     controller::{applier, deletion::ProtectedObjects},
-    rootsync::{self, Config, RootSync},
+    rootsync::{self, Config, DeletionPolicy, RootSync},
 };
 use tandem_manifest::Object;
 use tandem_service::cli::Connection;
@@ -110,9 +110,17 @@ impl LiveCluster {
             };
             let sync = self.open_sync(&removal.name, Some(object), head).await?;
             applied.extend(sync.applied());
-            let mut forecast = sync
-                .forecast_deletion(RootSync::of(object).deletion_policy)
-                .await?;
+            let policy = RootSync::of(object).deletion_policy;
+            let mut forecast = sync.forecast_deletion(policy).await?;
+            if policy == DeletionPolicy::Foreground
+                && !sync.config.skips_delete_hooks
+                && sync.releases.iter().any(|release| release.has_delete_hooks)
+            {
+                comparison.notes.push(format!(
+                    "deleting RootSync {} also runs its chart's delete hooks; --base lists them",
+                    removal.name
+                ));
+            }
             if removal.is_held {
                 forecast.hold_for_owner();
             }
@@ -146,6 +154,10 @@ impl LiveCluster {
             },
             config: Config::of(object.unwrap_or(&Object(json!({"spec": {}})))),
             applier: applier::open_read_only(&self.cluster, &self.namespace, name).await?,
+            releases: self
+                .find(name)
+                .map(|sync| RootSync::of(sync).status.releases)
+                .unwrap_or_default(),
             defined: head.defined_kinds(),
             head,
         })

@@ -12,17 +12,27 @@ use tandem_configsync::{
         self, applier,
         deletion::{self, ProtectedObjects, Rules},
     },
-    desired::Desired,
-    rootsync::{Config, DeletionPolicy, DriftMode},
+    desired::{
+        Desired,
+        release::{Release, release_of},
+    },
+    rootsync::{Config, DeletionPolicy, DriftMode, Installed, ReleaseStatus},
 };
 use tandem_manifest::{GroupKind, Object, ObjectId, Owner, Problem, code, kinds::Scope};
+use tandem_review::Action;
 use tandem_sync::{
     Applier, Error, InventoryEntry, Need, Target,
     applier::{Preview, PrunePurpose},
-    drift,
+    completion::runs_to_completion,
+    drift, hook,
 };
 
-use crate::cli::review::{forecast::Forecast, nested::SyncTree, repository::Repository};
+use crate::cli::review::{
+    forecast::Forecast,
+    hooks::{self, Occasion},
+    nested::SyncTree,
+    repository::Repository,
+};
 
 const CONCURRENCY: usize = 16;
 
@@ -31,6 +41,8 @@ pub struct LiveSync<'a> {
     pub protected: ProtectedObjects,
     pub config: Config,
     pub applier: Applier,
+    /// As its status has them.
+    pub releases: Vec<ReleaseStatus>,
     /// All the RootSyncs after the change.
     pub head: &'a SyncTree,
     /// The kinds that their CRDs define.
@@ -61,9 +73,34 @@ impl LiveSync<'_> {
         applier.watch(&desired.targets).await;
         let plan = applier.plan(&desired.targets);
         self.add_writes(plan.steps, &desired, &mut forecast).await?;
-        self.add_removals(plan.prune_candidates, Some(&desired), &mut forecast)
+        for release in &desired.releases {
+            if let Some(occasion) = self.occasion(release, &forecast) {
+                hooks::add_runs(release, occasion, None, &mut forecast);
+            }
+        }
+        let mut candidates = plan.prune_candidates;
+        candidates.retain(|entry| !is_hook_of(&desired, entry));
+        self.add_removals(candidates, Some(&desired), &mut forecast)
             .await?;
         Ok(forecast)
+    }
+
+    /// `None` if the release is the one that the cluster has. `forecast` has the ordinary writes.
+    fn occasion(&self, release: &Release, forecast: &Forecast) -> Option<Occasion> {
+        let ids = || release.objects.iter().map(|target| &target.id);
+        let Some(last) = self.releases.iter().find(|last| last.name == release.name) else {
+            let exists = |id| forecast.action_on(id) != Some(Action::Create);
+            let is_installed = ids().any(|id| !id.is_namespace_or_crd() && exists(id));
+            return Some(Occasion::of_release(is_installed));
+        };
+        // The digest leaves out Secrets' values.
+        let has_new_secret = release
+            .objects
+            .iter()
+            .any(|target| target.id.is_secret() && self.applier.need(target) == Need::Update);
+        let is_installed = last.installed() != Installed::Nothing;
+        (last.digest != release.digest || has_new_secret)
+            .then_some(Occasion::of_release(is_installed))
     }
 
     /// The RootSync's own deletion.
@@ -278,6 +315,19 @@ impl LiveSync<'_> {
             }
         }
         Ok(())
+    }
+}
+
+/// Whether an entry of the inventory is a hook of a release that goes on, and so is not pruned as
+/// an object that has left the source.
+fn is_hook_of(desired: &Desired, entry: &InventoryEntry) -> bool {
+    match entry
+        .target
+        .as_deref()
+        .filter(|target| hook::is_instance(target))
+    {
+        Some(run) => release_of(run).is_some_and(|name| desired.release(name).is_some()),
+        None => desired.has_hook(&entry.id) && !runs_to_completion(&entry.id),
     }
 }
 

@@ -91,9 +91,12 @@ impl Credentials {
 
     /// The Secret with the longest `url` that covers a source's address.
     fn find(&self, sync: &Object) -> Option<&Object> {
-        let address = match source_field(sync) {
-            "oci" => canonical(without_tag(address(sync)))?,
-            "helm" => canonical(address(sync))?,
+        let field = source_field(sync);
+        let is_plain = sync.0["spec"][field]["plainHTTP"] == true;
+        let scheme = if is_plain { "http" } else { "https" };
+        let address = match field {
+            "oci" => canonical(image_repository(address(sync))?, scheme)?,
+            "helm" => canonical(address(sync), scheme)?,
             _ => git::normalize(address(sync))?,
         };
         let covers = |credential: &&Credential| {
@@ -158,13 +161,13 @@ impl Credentials {
 
 impl Credential {
     fn new(secret: Object) -> Option<Self> {
-        let prefix = canonical(&secret_text(&secret, "url"))?;
+        let prefix = canonical(&secret_text(&secret, "url"), "https")?;
         secret.id().is_secret().then_some(Self { prefix, secret })
     }
 }
 
 /// A Secret as the API server returns it, with no `stringData`.
-pub fn with_encoded_data(secret: &Object) -> Object {
+fn with_encoded_data(secret: &Object) -> Object {
     let mut data = secret.0["data"].as_object().cloned().unwrap_or_default();
     for (key, text) in secret.0["stringData"].as_object().into_iter().flatten() {
         let encoded = BASE64_STANDARD.encode(text.as_str().unwrap_or_default());
@@ -174,24 +177,27 @@ pub fn with_encoded_data(secret: &Object) -> Object {
     Object(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}))
 }
 
-/// An address in a form that can be compared. A registry's is read as `https://`.
-fn canonical(address: &str) -> Option<String> {
+/// An address in a form that can be compared. A registry's gets `scheme`.
+fn canonical(address: &str, scheme: &str) -> Option<String> {
     let address = address.trim();
     let address = address.strip_prefix("oci://").unwrap_or(address);
     let host = address.split('/').next()?;
     if address.contains("://") || host.contains('@') {
         git::normalize(address)
     } else {
-        git::normalize(&format!("https://{address}"))
+        git::normalize(&format!("{scheme}://{address}"))
     }
 }
 
-fn without_tag(image: &str) -> &str {
-    let Some(name_start) = image.rfind('/') else {
-        return image;
-    };
-    let tag = image[name_start..].find([':', '@']);
-    tag.map_or(image, |offset| &image[..name_start + offset])
+/// An image without its tag and digest. `None` if it names no host, and so is on Docker Hub whatever
+/// it starts with.
+fn image_repository(image: &str) -> Option<&str> {
+    let image = image.trim();
+    let image = image.strip_prefix("oci://").unwrap_or(image);
+    let (host, name) = image.split_once('/')?;
+    let name_length = name.find([':', '@']).unwrap_or(name.len());
+    let is_host = host.contains(['.', ':']) || host == "localhost";
+    is_host.then(|| &image[..host.len() + 1 + name_length])
 }
 
 #[cfg(test)]
@@ -243,6 +249,7 @@ mod tests {
                 true,
             ),
             ("a.example", "oci", "a.example:5000/x", false),
+            ("a.example", "oci", "a.example", false),
             ("a.example", "oci", "a.example@b.example/x", false),
         ] {
             let sync = sync(
@@ -251,6 +258,17 @@ mod tests {
             );
             let request = credentials(url).request(&sync, |_| None);
             assert_eq!(request.is_ok(), is_used, "{url} {address}");
+        }
+    }
+
+    #[test]
+    fn a_login_is_sent_without_tls_only_if_its_own_address_says_so() {
+        let sync = sync(
+            "oci",
+            json!({"image": "a.example/x", "auth": "token", "plainHTTP": true}),
+        );
+        for (url, is_used) in [("a.example", false), ("http://a.example", true)] {
+            assert_eq!(credentials(url).request(&sync, |_| None).is_ok(), is_used);
         }
     }
 

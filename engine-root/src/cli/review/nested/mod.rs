@@ -21,6 +21,7 @@ use tandem_sync::Cluster;
 
 use self::{
     checkout::{Checkout, Files},
+    source::Values,
     tree::Declaration,
 };
 pub use self::{
@@ -47,7 +48,7 @@ pub struct Following {
     skip: Vec<String>,
     /// A file of Secrets for nested RootSyncs' sources, each with the key url; may be repeated
     #[arg(long, value_name = "FILE")]
-    credentials: Vec<PathBuf>,
+    pub credentials: Vec<PathBuf>,
     /// An address of the repository under review, if it is not one of the checkout's remotes; may
     /// be repeated
     #[arg(long, value_name = "URL")]
@@ -205,9 +206,14 @@ impl Walk<'_> {
         }
     }
 
+    /// An object that may go into a source's settings.
     fn declared(&self, id: &ObjectId) -> Option<&Object> {
-        let mut objects = self.tree.expanded().map(|manifest| &manifest.object);
-        objects.find(|object| object.name() == id.name && object.id() == *id)
+        let contents = self.tree.nodes.iter().flat_map(|node| &node.content);
+        contents
+            .filter(|content| !content.repository.has_live_values)
+            .flat_map(|content| &content.expanded)
+            .map(|manifest| &manifest.object)
+            .find(|object| object.name() == id.name && object.id() == *id)
     }
 
     /// `position` is how many RootSyncs come before this one.
@@ -252,26 +258,40 @@ impl Walk<'_> {
         if let Some(result) = local {
             return result;
         }
-        let mut config_maps = Vec::new();
+        let mut values = Values::default();
         for id in value_config_maps(sync) {
-            config_maps.push(self.config_map(&id).await?);
+            match self.declared(&id) {
+                Some(declared) => values.config_maps.push(declared.clone()),
+                None => {
+                    values.config_maps.push(self.live_config_map(&id).await?);
+                    values.are_live = true;
+                }
+            }
         }
         let find_secret =
             |name: &str| self.declared(&ObjectId::new("", "Secret", sync.namespace(), name));
-        self.sources.fetch(sync, config_maps, find_secret).await
+        self.sources.fetch(sync, values, find_secret).await
     }
 
     /// Says why a RootSync is not followed where it is declared.
     fn check_place(&self, declaration: &Declaration, position: usize) -> Result<(), String> {
         let namespace = &self.sources.flags.namespace;
-        let depth = 1 + self
-            .tree
-            .ancestors(&self.tree.nodes[declaration.parent])
-            .count();
+        let parent = &self.tree.nodes[declaration.parent];
+        let depth = 1 + self.tree.ancestors(parent).count();
         if declaration.manifest.object.namespace() != namespace {
             Err(format!(
                 "the root engine reads RootSyncs only in {namespace}; move it there, or pass \
                  --namespace"
+            ))
+        } else if parent
+            .content
+            .as_ref()
+            .is_ok_and(|it| it.repository.has_live_values)
+        {
+            Err(format!(
+                "its address could reveal the values that RootSync {} has from the cluster; \
+                 declare their ConfigMaps in the repository",
+                parent.name
             ))
         } else if depth > MAX_DEPTH || position >= MAX_SYNCS {
             Err(format!(
@@ -283,10 +303,7 @@ impl Walk<'_> {
         }
     }
 
-    async fn config_map(&self, id: &ObjectId) -> Result<Object, Unread> {
-        if let Some(declared) = self.declared(id) {
-            return Ok(declared.clone());
-        }
+    async fn live_config_map(&self, id: &ObjectId) -> Result<Object, Unread> {
         let unavailable =
             |cause: &str| Unread::Unavailable(format!("its values are in {id}, {cause}"));
         let Some(cluster) = self.destination.live else {
@@ -308,8 +325,9 @@ impl Walk<'_> {
         for node in &mut self.tree.nodes {
             if let Ok(content) = &mut node.content {
                 let repository = &content.repository;
+                let declared = repository.declared(self.destination.name);
                 let desired =
-                    repository.desired(self.destination.name, &content.expanded, &defined);
+                    declared.and_then(|it| repository.resolve(&it, &content.expanded, &defined));
                 content.desired = desired.map(Arc::new);
             }
         }

@@ -3,14 +3,11 @@
 use std::{cell::RefCell, collections::HashMap, path::Path, sync::Arc};
 
 use tandem_configsync::{
-    controller::source::fetch_commit,
+    controller::source::Fetcher,
     rootsync::{self, Config},
 };
 use tandem_manifest::{Code, Digest, Object, Problem, code};
-use tandem_source::{
-    Tree,
-    git::{self, Snapshot},
-};
+use tandem_source::git::{self, Snapshot};
 
 use super::{
     Following, Unread, checkout,
@@ -32,6 +29,14 @@ const UNAVAILABLE: [Code; 8] = [
 ];
 
 type Outcome = Result<Arc<Repository>, Unread>;
+
+/// The ConfigMaps that hold a chart's values.
+#[derive(Default)]
+pub struct Values {
+    pub config_maps: Vec<Object>,
+    /// Whether any was read from a live cluster.
+    pub are_live: bool,
+}
 
 /// The sources that one command has read.
 pub struct Sources<'a> {
@@ -56,9 +61,9 @@ pub fn check_spec(sync: &Object) -> Vec<Problem> {
     if !is_sync(sync) {
         return Vec::new();
     }
-    match Config::of(sync).git {
-        Ok(git) if git.secret_names().next().is_none() => {
-            git.upstream(&[]).err().into_iter().collect()
+    match Config::of(sync).source {
+        Ok(source) if source.references().is_empty() => {
+            source.upstream(&[]).err().into_iter().collect()
         }
         Ok(_) => Vec::new(),
         Err(problems) => problems,
@@ -131,17 +136,21 @@ impl<'a> Sources<'a> {
             .iter()
             .find_map(|name| Snapshot::of_checkout(self.path, name).ok())?;
         let key = Digest::of(&(sync.name(), address(sync), &snapshot.commit().id, folder));
-        Some(
-            self.once(key, self.render(sync, Arc::new(snapshot), folder))
-                .await,
-        )
+        let read = async {
+            let repository = self
+                .environment
+                .render(sync.name(), Arc::new(snapshot), folder)
+                .await;
+            fetched(sync, repository)
+        };
+        Some(self.once(key, read).await)
     }
 
-    /// `config_maps` hold a chart's values, and `find_secret` looks up a declared Secret.
+    /// `find_secret` looks up a declared Secret.
     pub(super) async fn fetch<'s>(
         &self,
         sync: &Object,
-        config_maps: Vec<Object>,
+        values: Values,
         find_secret: impl Fn(&str) -> Option<&'s Object>,
     ) -> Outcome {
         // A report would show that repository's files to the author of the change.
@@ -156,31 +165,44 @@ impl<'a> Sources<'a> {
             sync.name(),
             &request.sync.0["spec"],
             &request.secrets,
-            &config_maps,
+            &values.config_maps,
         ));
-        self.once(key, self.download(&request)).await
+        self.once(key, self.download(request, values)).await
     }
 
-    async fn download(&self, Request { sync, secrets }: &Request) -> Outcome {
-        let git = Config::of(sync).git.map_err(Unread::Invalid)?;
-        let upstream = git
-            .upstream(secrets)
-            .map_err(|problem| unread(sync, &[problem]))?;
-        let snapshot = fetch_commit(&self.environment.mirrors, &upstream)
-            .await
-            .map_err(|problem| unread(sync, &[problem]))?;
-        self.render(sync, Arc::new(snapshot), &checkout::folder(&git))
-            .await
+    async fn download(&self, Request { sync, secrets }: Request, values: Values) -> Outcome {
+        let fetcher = Fetcher {
+            mirrors: &self.environment.mirrors,
+            renderer: &self.environment.renderer,
+            sync: sync.name(),
+        };
+        let spec = Config::of(&sync).source.map_err(Unread::Invalid)?;
+        let open = async {
+            let upstream = spec.upstream(&[secrets, values.config_maps].concat())?;
+            fetcher.open(fetcher.revision(upstream).await?).await
+        };
+        let source = open.await.map_err(|problem| unread(&sync, &[problem]))?;
+        let mut repository = Repository::render(sync.name(), source).await;
+        repository.has_live_values = values.are_live;
+        fetched(&sync, repository)
     }
+}
 
-    async fn render(&self, sync: &Object, tree: Arc<dyn Tree>, folder: &str) -> Outcome {
-        let mut repository = self.environment.render(sync.name(), tree, folder).await;
-        repository.address = Some(git::redact(address(sync)).to_string());
-        match &repository.manifests {
-            Ok(_) => Ok(Arc::new(repository)),
-            Err(problems) => Err(unread(sync, problems)),
-        }
+/// The outcome for a source that is not under review.
+fn fetched(sync: &Object, mut repository: Repository) -> Outcome {
+    if let Err(problems) = &repository.manifests {
+        return Err(unread(sync, problems));
     }
+    repository.address = Some(match source_field(sync) {
+        "git" => git::redact(address(sync)),
+        "helm" => format!(
+            "{}/{}",
+            address(sync).trim_end_matches('/'),
+            sync.text("/spec/helm/chart")
+        ),
+        _ => address(sync).into(),
+    });
+    Ok(Arc::new(repository))
 }
 
 fn is_unavailable(problem: &Problem) -> bool {
@@ -198,7 +220,11 @@ fn unread(sync: &Object, problems: &[Problem]) -> Unread {
         return Unread::Unavailable(with_location(problem));
     }
     let reworded = |problem: &Problem| {
-        let message = format!("spec.{}: {}", source_field(sync), with_location(problem));
+        let field = format!("spec.{}", source_field(sync));
+        let mut message = with_location(problem);
+        if !message.starts_with(&field) {
+            message = format!("{field}: {message}");
+        }
         Problem::new(problem.code, message)
     };
     Unread::Invalid(problems.iter().map(reworded).collect())
