@@ -114,7 +114,7 @@ async fn a_version_bump_shows_the_objects_and_hooks_that_it_changes_and_no_new_p
         "a pre-upgrade hook, which runs once"
     );
     assert!(
-        report.to_string().contains("+  version: 2.0.0"),
+        text(&report["changes"][0]["diff"]).contains("+  version: \"2.0.0\""),
         "{report:#}"
     );
 
@@ -146,9 +146,9 @@ async fn diff_against_a_cluster_shows_an_upgrade_and_takes_no_hook_for_a_deletio
     let at = |version| here(addon(&server, version, "deployNamespace: $NS"));
     root.cluster.apply(&here(values(1))).await?;
     root.sync(&[("db.yaml", &at("1.0.0"))]).await?;
-    let stage = "/status/releases/0/stage";
+    let synced = "/status/lastSyncedCommit";
     root.cluster
-        .wait_for("RootSync", &root.home, &name, stage, "Deployed")
+        .wait_for("RootSync", &root.home, &name, synced, "1.0.0")
         .await?;
     let shown = root.command(&["status", "--name", &name]).await.stdout;
     assert!(
