@@ -187,9 +187,8 @@ impl<'a> Cluster<'a> {
             own.iter()
                 .filter_map(|manifest| self.doubtful_scope(manifest)),
         );
-        // What a broken Tenant or an unread source would have yielded is missing, and would be
-        // reported as such.
-        if self.tree.is_complete() {
+        // What a broken Tenant would have yielded is missing, and would be reported as such.
+        if self.tree.is_valid() {
             // One file is seldom a whole repository.
             if !self.tree.top_repository.is_one_file() {
                 warnings.extend(self.undeclared_namespaces(own));

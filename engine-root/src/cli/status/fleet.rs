@@ -29,13 +29,19 @@ const DETAIL_BYTES: usize = 200;
 #[command(about = None, long_about = None)]
 pub struct Fleet {
     /// Print one table for all the contexts in the kubeconfig
-    #[arg(long, conflicts_with = "contexts")]
+    #[arg(long, group = "several")]
     all_contexts: bool,
     /// Print one table for these contexts
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    #[arg(long, group = "several", value_name = "NAME", value_delimiter = ',')]
     contexts: Vec<String>,
     /// With several contexts, how long to wait for each cluster
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = period)]
+    #[arg(
+        long,
+        requires = "several",
+        value_name = "DURATION",
+        default_value = "10s",
+        value_parser = period
+    )]
     timeout: Duration,
 }
 

@@ -111,9 +111,10 @@ impl SyncTree {
         iter::successors(parent(node), move |node| parent(node))
     }
 
-    /// Whether every RootSync's objects are known.
-    pub fn is_complete(&self) -> bool {
-        self.nodes.iter().all(|node| node.desired().is_some())
+    /// Whether the controller would accept each source that was read.
+    pub fn is_valid(&self) -> bool {
+        let mut contents = self.nodes.iter().flat_map(|node| &node.content);
+        contents.all(|content| content.desired.is_ok())
     }
 
     pub fn expanded(&self) -> impl Iterator<Item = &Manifest> {
