@@ -2,7 +2,9 @@
 //! [`install`] puts Tandem on a cluster, and [`review`] checks a change before it is merged.
 
 mod approve;
+mod convert;
 mod explain;
+mod history;
 mod install;
 mod pause;
 mod review;
@@ -20,6 +22,7 @@ use tandem_service::cli::{self, Connection, Outcome, Output};
 use self::{
     approve::Approve,
     explain::Explain,
+    history::History,
     pause::{Pause, Resume},
     run::Run,
     status::Status,
@@ -51,6 +54,8 @@ enum Command {
     Bootstrap(install::Bootstrap),
     /// Remove the root engine, and leave what it manages running
     Uninstall(install::Uninstall),
+    /// Write a repository in Config Sync's hierarchy format again as an unstructured one
+    Convert(convert::Convert),
     /// Print the objects that a platform repository expands to
     Render(review::Render),
     /// Check a platform repository for each of its clusters, without connecting to one
@@ -71,6 +76,8 @@ enum Command {
     Pause(Pause),
     /// End a pause
     Resume(Resume),
+    /// Show both engines' audit records: who did what, and when
+    History(History),
     /// Run the controller
     Run(Run),
     /// Print the CustomResourceDefinitions that the controller needs
@@ -90,6 +97,7 @@ pub fn main() -> ExitCode {
             Command::Init(command) => command.run(),
             Command::Bootstrap(command) => command.run(&connection).await,
             Command::Uninstall(command) => command.run(&connection).await,
+            Command::Convert(command) => command.run(),
             Command::Render(command) => command.run().await,
             Command::Vet(command) => command.run().await,
             Command::Diff(command) => command.run(&connection).await,
@@ -100,6 +108,7 @@ pub fn main() -> ExitCode {
             Command::Approve(command) => command.run(&connection).await,
             Command::Pause(command) => command.run(&connection).await,
             Command::Resume(command) => command.run(&connection).await,
+            Command::History(command) => command.run(&connection).await,
             Command::Run(command) => command.run(&connection).await,
             Command::Crds(output) => {
                 let format = output.format.unwrap_or_default();

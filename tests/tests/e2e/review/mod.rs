@@ -4,6 +4,7 @@ mod addons;
 mod applications;
 mod ci;
 mod contexts;
+mod convert;
 mod editors;
 mod fixture;
 mod fleet;
