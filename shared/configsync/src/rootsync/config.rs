@@ -31,11 +31,6 @@ const IGNORED: [&str; 7] = [
     "/override/statusMode",
     "/monitoring",
 ];
-/// Ignoring one of these would change what is deployed or allowed. Each comes with its remedy.
-const UNSUPPORTED: [(&str, &str); 1] = [(
-    "/override/roleRefs",
-    "every RootSync has the engine's own permissions; use an Application to confine one",
-)];
 
 /// A `spec` as the engine acts on it.
 #[derive(Clone, Debug, PartialEq)]
@@ -67,8 +62,6 @@ enum SpecError {
     /// An unknown field or a wrong type, as [`schema::read`] describes it.
     #[error("{0}")]
     Malformed(String),
-    #[error("{field} is not supported: {remedy}")]
-    Unsupported { field: String, remedy: &'static str },
     #[error("spec.sourceType must be git, helm or oci")]
     SourceType,
     #[error(
@@ -91,7 +84,7 @@ impl Config {
     pub fn of(sync: &Object) -> Self {
         let mut value = sync.0["spec"].clone();
         let mut ignored = remove_ignored(&mut value);
-        let mut errors = remove_unsupported(&mut value);
+        let mut errors = Vec::new();
         let drift = match DriftConfig::read(&remove_field(&mut value, "/drift")) {
             Ok(drift) => drift,
             // What cannot be read may have been meant to tolerate something, so nothing is
@@ -192,6 +185,10 @@ fn validate(spec: &Spec) -> Vec<SpecError> {
     ) {
         errors.push(SpecError::SourceFormat);
     }
+    if let Some(roles) = &spec.r#override.role_refs {
+        let faults = super::role_refs::faults(roles);
+        errors.extend(faults.into_iter().map(SpecError::Malformed));
+    }
     let is_empty =
         |recipient: &Recipient| recipient.url.is_none() && recipient.secret_ref.is_none();
     if spec.notify.iter().any(is_empty) {
@@ -262,20 +259,6 @@ fn remove_ignored(spec: &mut Value) -> Vec<String> {
         }
     }
     names
-}
-
-/// Removes the unsupported fields, and returns an error for each that was set.
-fn remove_unsupported(spec: &mut Value) -> Vec<SpecError> {
-    let mut errors = Vec::new();
-    for (pointer, remedy) in UNSUPPORTED {
-        if is_set(&remove_field(spec, pointer)) {
-            errors.push(SpecError::Unsupported {
-                field: field_name(pointer),
-                remedy,
-            });
-        }
-    }
-    errors
 }
 
 /// Returns the field's value, which is null if it was absent.

@@ -175,13 +175,18 @@ impl Renderer {
         }
         let path = path.to_owned();
         let (files, folder) = (tree.clone(), path.clone());
+        let trust = if caller.is_confined {
+            Trust::Tenant
+        } else {
+            Trust::Platform
+        };
         let job = Gatherer::run(&self.0, caller, move |gatherer| {
             let source = Source::open(tree, path, App::default(), Arc::default())?;
             kustomize::job(
                 gatherer,
                 source,
                 KustomizeOptions::default(),
-                Trust::Platform,
+                trust,
                 ChartHooks::ByRelease,
             )
         });

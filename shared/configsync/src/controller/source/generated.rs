@@ -9,7 +9,7 @@ use tandem_sync::{
 };
 
 use super::Source;
-use crate::desired::{DEFAULT_NAMESPACE, Declared, Draft};
+use crate::desired::{Declared, Draft, default_namespace};
 
 /// A source as one RootSync has it on one cluster.
 pub struct Rendering<'a> {
@@ -30,11 +30,12 @@ impl Rendering<'_> {
         let Some(charts) = charts.filter(|charts| charts.may_generate) else {
             return Ok(());
         };
+        let repo_sync = self.applier.owner().as_repo_sync();
         let keeper = GeneratedValueSources {
             owner: self.applier.owner(),
             cluster: Some(self.applier.cluster()),
-            namespace: DEFAULT_NAMESPACE,
-            permits: &|_| true,
+            namespace: default_namespace(self.applier.owner()),
+            permits: &|id| repo_sync.is_none_or(|(own, _)| id.namespace == own),
             applied: &self.applier.select(|tracked| tracked.target.clone()),
             rendered: rendered.map_or(&[], |rendered| &rendered.targets),
         };

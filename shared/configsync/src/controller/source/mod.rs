@@ -5,6 +5,7 @@
 //! [`tandem_sync::poll`]'s, with root's policy: each RootSync has a period of its own, every poll
 //! fetches, and only a transient failure is retried sooner.
 
+mod confinement;
 mod fetch;
 pub mod generated;
 mod reader;
@@ -24,6 +25,7 @@ use tokio::sync::watch;
 use tracing::{info, warn};
 
 pub use self::{
+    confinement::Confinement,
     fetch::{Fetcher, Revision, fetch_commit},
     render::Source,
 };
@@ -245,7 +247,7 @@ impl Poller {
                 };
             }
         }
-        let source = match self.fetcher().open(revision).await {
+        let source = match self.fetcher(settings).open(revision).await {
             Ok(source) => source,
             Err(problem) => return failed(Failure::of(problem)),
         };
@@ -270,21 +272,28 @@ impl Poller {
         let mut upstream = spec
             .upstream(&referenced.map_err(Failure::of)?)
             .map_err(Failure::of)?;
+        Confinement::of(settings)
+            .restrict(spec, &mut upstream)
+            .map_err(Failure::of)?;
         if let Some(auth) = &self.worker.controller.options.auth
             && let SourceUpstream::Git(git, _) = &mut upstream
         {
             git.remote.auth = auth.clone();
         }
         self.period = upstream.period();
-        self.fetcher().revision(upstream).await.map_err(Failure::of)
+        self.fetcher(settings)
+            .revision(upstream)
+            .await
+            .map_err(Failure::of)
     }
 
-    fn fetcher(&self) -> Fetcher<'_> {
+    fn fetcher<'a>(&'a self, settings: &'a Settings) -> Fetcher<'a> {
         let controller = &self.worker.controller;
         Fetcher {
             mirrors: &controller.mirrors,
             renderer: &controller.renderer,
             sync: self.worker.name(),
+            confinement: Confinement::of(settings),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use tandem_manifest::{Object, Problem};
-use tandem_sync::watch::{Reflector, WatchQuery};
+use tandem_sync::watch::Reflector;
 use tokio::sync::Notify;
 
 use crate::{controller::worker::Worker, rootsync::Reference};
@@ -29,12 +29,7 @@ impl ReferenceWatches {
                 .watches
                 .entry(reference)
                 .or_insert_with_key(|reference| {
-                    let query = WatchQuery::new("v1", reference.kind, worker.namespace())
-                        .named(&reference.name);
-                    let changed = self.changed.clone();
-                    Reflector::start(&worker.controller.cluster, query, move |_, _| {
-                        changed.notify_one()
-                    })
+                    worker.watch_reference(reference, self.changed.clone())
                 });
             watch.ready().await.map_err(|error| error.problem())?;
         }

@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use serde_json::json;
-use tandem_manifest::{ObjectId, ownership::Engine, redact::known};
-use tandem_sync::{Cluster, Error, Patch, Write, backoff};
+use tandem_manifest::{ObjectId, redact::known};
+use tandem_sync::{Cluster, Error, Kind, Patch, Write, backoff};
 use tokio::{
     sync::watch,
     time::{sleep, timeout},
@@ -32,9 +32,17 @@ impl StatusPublisher {
     pub fn start(cluster: &Cluster, sync: &RootSync) -> Self {
         let (statuses, receiver) = watch::channel(sync.status.clone());
         let (written, stored) = watch::channel(sync.status.releases.clone());
-        let writer = tokio::spawn(
-            write(cluster.clone(), sync.id.clone(), receiver, written).in_current_span(),
+        let kind = sync.settings.kind();
+        let manager = sync.settings.owner.engine().field_manager();
+        let writing = write(
+            cluster.clone(),
+            kind,
+            sync.id.clone(),
+            manager,
+            receiver,
+            written,
         );
+        let writer = tokio::spawn(writing.in_current_span());
         Self {
             statuses,
             stored,
@@ -95,14 +103,15 @@ impl StatusPublisher {
 /// Writes each published status, or only the latest if the API server is slow.
 async fn write(
     cluster: Cluster,
+    kind: Kind,
     id: ObjectId,
+    manager: &str,
     mut statuses: watch::Receiver<Status>,
     stored: watch::Sender<Vec<ReleaseStatus>>,
 ) {
-    let kind = rootsync::kind();
     let write = Write {
         subresource: "status",
-        ..Write::by(Engine::Root.field_manager())
+        ..Write::by(manager)
     };
     let mut failures = 0;
     while failures > 0 || statuses.changed().await.is_ok() {

@@ -73,7 +73,7 @@ pub struct GitSpec {
     pub unknown: BTreeMap<String, Value>,
 }
 
-/// A Secret in the RootSync's namespace.
+/// A Secret in this resource's namespace.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default)]
 pub struct SecretRef {

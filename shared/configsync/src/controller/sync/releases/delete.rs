@@ -133,7 +133,7 @@ impl DeleteHooks {
     async fn read(&self) -> Result<Desired, Vec<Problem>> {
         let declared = source::read_once(self.worker.clone()).await?;
         let discovery = discover(self.worker.applier.cluster(), &declared).await;
-        declared.resolve(&discovery.scopes)
+        self.worker.resolve(&declared, &discovery.scopes)
     }
 }
 

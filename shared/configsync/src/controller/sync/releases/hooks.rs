@@ -14,7 +14,7 @@ use super::{Reconcile, run_of};
 use crate::{
     controller::{applier, sync::retries::Operation},
     desired::{
-        DEFAULT_NAMESPACE,
+        default_namespace,
         release::{Hook, Release},
     },
     rootsync::{HookFailure, ReleaseStage, ReleaseStatus},
@@ -55,7 +55,11 @@ impl Reconcile<'_> {
             }
         }
         match &record.failure {
-            Some(failure) => self.outcome.problems.push(failed(event, failure)),
+            Some(failure) => {
+                self.outcome
+                    .problems
+                    .push(failed(event, failure, &self.settings.retry_command()))
+            }
             None => {
                 record.enter(next);
                 self.outcome.made_progress |= self.store_record(&record).await;
@@ -107,7 +111,7 @@ impl Reconcile<'_> {
         let suffix = format!("{run}-{}", record.hooks_succeeded);
         let name = |prefix: &str| hook::generated_name(prefix, &suffix);
         let owner = self.worker.applier.owner();
-        hook::instance(&hook.target, &run, owner, DEFAULT_NAMESPACE, name).map(Arc::new)
+        hook::instance(&hook.target, &run, owner, default_namespace(owner), name).map(Arc::new)
     }
 
     fn report_running(&mut self, id: &ObjectId, record: &ReleaseStatus, progress: &HookProgress) {
@@ -223,10 +227,10 @@ impl Reconcile<'_> {
     }
 }
 
-fn failed(event: HelmEvent, failure: &HookFailure) -> Problem {
+fn failed(event: HelmEvent, failure: &HookFailure, retry_command: &str) -> Problem {
     let message = format!(
         "the {} hook failed: {}; read its Pod's logs, and then change the chart's values or run \
-         `engine-root sync` to try it again",
+         `{retry_command}` to try it again",
         event.as_str(),
         failure.message.trim_end_matches('.')
     );
