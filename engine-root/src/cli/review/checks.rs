@@ -8,7 +8,10 @@ use std::{
     sync::Arc,
 };
 
-use tandem_configsync::{desired::directives, rootsync};
+use tandem_configsync::{
+    desired::directives,
+    rootsync::{self, RootSync, role_refs::Permissions},
+};
 use tandem_manifest::{
     GroupKind, Manifest, Object, Problem, code,
     kinds::{self, Scope},
@@ -18,6 +21,7 @@ use tandem_review::{Finding, Place, is_waived, pod_security, schema::Schemas};
 use super::{
     extra_kinds, lints,
     nested::{self, Content, Node, SyncTree, Unread},
+    permissions::Rbac,
     repository::Repository,
 };
 
@@ -82,6 +86,7 @@ struct Cluster<'a> {
     manifests: Vec<&'a Manifest>,
     defined: BTreeMap<GroupKind, Scope>,
     namespaces: BTreeMap<&'a str, &'a Object>,
+    rbac: Rbac<'a>,
 }
 
 fn managed(manifests: &[Manifest]) -> Vec<&Manifest> {
@@ -104,6 +109,7 @@ impl<'a> Cluster<'a> {
             .collect();
         Self {
             tree,
+            rbac: Rbac::of(&manifests),
             manifests,
             defined: tree.defined_kinds(),
             namespaces,
@@ -126,7 +132,8 @@ impl<'a> Cluster<'a> {
     ) -> Vec<Finding> {
         let own = managed(&content.expanded);
         let place = node.place(cluster);
-        let errors = self.errors(&own, &content.repository, schemas);
+        let mut errors = self.errors(&own, &content.repository, schemas);
+        errors.extend(self.beyond_role_refs(node));
         let warnings = self.warnings(&own, &content.repository);
         let errors = errors.into_iter().map(|it| Finding::error(it, &place));
         let warnings = warnings.into_iter().map(|it| Finding::warning(it, &place));
@@ -173,6 +180,26 @@ impl<'a> Cluster<'a> {
         errors
     }
 
+    /// An error for each object and hook that a RootSync's `roleRefs` do not let it write.
+    fn beyond_role_refs(&self, node: &Node) -> Vec<Problem> {
+        let (Some(declaration), Some(desired)) = (&node.declaration, node.desired()) else {
+            return Vec::new();
+        };
+        let settings = RootSync::of(&declaration.manifest.object).settings;
+        let Permissions::Roles(roles) = settings.permissions else {
+            return Vec::new();
+        };
+        let hooks = desired.releases.iter().flat_map(|release| &release.hooks);
+        let mut problems = Vec::new();
+        for target in desired.targets.iter().chain(hooks.map(|hook| &hook.target)) {
+            let refusal = self
+                .rbac
+                .check_role_refs(&roles, &target.object(), &self.defined);
+            problems.extend(refusal.map(|problem| target.locate(problem)));
+        }
+        problems
+    }
+
     fn warnings(&self, own: &[&Manifest], repository: &Repository) -> Vec<Problem> {
         let is_namespaced = |kind: &GroupKind| self.is_namespaced(kind);
         let written = repository
@@ -192,6 +219,12 @@ impl<'a> Cluster<'a> {
             // One file is seldom a whole repository.
             if !self.tree.top_repository.is_one_file() {
                 warnings.extend(self.undeclared_namespaces(own));
+                for manifest in own {
+                    let unbound = self
+                        .rbac
+                        .check_reposync(&manifest.object, &repository.engine_namespace);
+                    warnings.extend(unbound.map(|problem| problem.in_manifest(manifest)));
+                }
             }
             warnings.extend(lints::missing_namespace_policies(own, &self.manifests));
         }

@@ -17,6 +17,7 @@ mod lints;
 mod live;
 mod masking;
 mod nested;
+mod permissions;
 mod private_files;
 mod render;
 mod repository;

@@ -53,6 +53,8 @@ pub struct Location {
 pub struct Environment {
     pub renderer: Renderer,
     pub mirrors: Mirrors,
+    /// The root engine's.
+    pub namespace: String,
     /// Those of `--crds`.
     pub crds: Arc<[Manifest]>,
     /// The files that hold the reviewer's credentials.
@@ -72,6 +74,7 @@ pub struct Repository {
     /// Whether it is a chart whose values were read from a live cluster.
     pub has_live_values: bool,
     pub source: Source,
+    pub engine_namespace: String,
     charts: Option<ChartInfo>,
 }
 
@@ -81,6 +84,7 @@ impl Location {
         let mut environment = Environment {
             renderer: Renderer::new(render::Settings::default()),
             mirrors: Mirrors::new(git::Settings::new(cache.join("git"))),
+            namespace: self.following.namespace.clone(),
             crds: Arc::default(),
             private_files: [
                 private_files::from_environment(),
@@ -120,7 +124,7 @@ impl Location {
             }
         };
         let sync = self.name.as_deref().unwrap_or(rootsync::DEFAULT_NAME);
-        let mut repository = environment.render(sync, tree, &path).await;
+        let mut repository = environment.render(sync, false, tree, &path).await;
         repository.revision = revision.map(Into::into);
         if revision.is_some() && repository.is_absent() {
             repository.manifests = Ok(Vec::new());
@@ -135,8 +139,14 @@ impl Location {
 
 impl Environment {
     /// Renders a folder as the RootSync `sync` would. What it names elsewhere is fetched with no
-    /// login.
-    pub async fn render(&self, sync: &str, tree: Arc<dyn Tree>, path: &str) -> Repository {
+    /// login. `is_confined` tells whether the RootSync has `roleRefs`.
+    pub async fn render(
+        &self,
+        sync: &str,
+        is_confined: bool,
+        tree: Arc<dyn Tree>,
+        path: &str,
+    ) -> Repository {
         let remotes = AnyRemote {
             mirrors: self.mirrors.clone(),
             platform: Remote::new(""),
@@ -146,15 +156,18 @@ impl Environment {
             tree,
             path: path.into(),
             chart: None,
-            caller: Caller::new(sync, Arc::new(remotes)),
+            caller: Caller {
+                is_confined,
+                ..Caller::new(sync, Arc::new(remotes))
+            },
         };
-        Repository::render(sync, source).await
+        Repository::render(sync, source, &self.namespace).await
     }
 
     async fn read_crds(&self, path: &Path) -> anyhow::Result<Vec<Manifest>> {
         let (folder, inner) = Folder::around(path)?;
         let repository = self
-            .render(rootsync::DEFAULT_NAME, Arc::new(folder), &inner)
+            .render(rootsync::DEFAULT_NAME, false, Arc::new(folder), &inner)
             .await;
         let mut manifests = match repository.manifests {
             Ok(manifests) => manifests,
@@ -175,7 +188,7 @@ impl Environment {
 
 impl Repository {
     /// Renders the source of the RootSync `sync`.
-    pub async fn render(sync: &str, source: Source) -> Self {
+    pub async fn render(sync: &str, source: Source, engine_namespace: &str) -> Self {
         let rendered = source.render().await;
         Self {
             sync: sync.into(),
@@ -184,6 +197,7 @@ impl Repository {
             address: None,
             revision: None,
             has_live_values: false,
+            engine_namespace: engine_namespace.into(),
             source,
         }
     }
@@ -284,7 +298,20 @@ impl Repository {
         let mut scopes = guessed_scopes(expanded);
         scopes.extend(defined.clone());
         scopes.extend(declared.known_scopes());
-        declared.resolve(&scopes)
+        self.resolve_with(declared, &scopes)
+    }
+
+    /// The same, given the scope of each kind.
+    pub fn resolve_with(
+        &self,
+        declared: &Declared,
+        scopes: &BTreeMap<GroupKind, Scope>,
+    ) -> Result<Desired, Vec<Problem>> {
+        if self.source.caller.is_confined {
+            declared.resolve_confined(scopes, &self.engine_namespace)
+        } else {
+            declared.resolve(scopes)
+        }
     }
 
     pub fn is_one_file(&self) -> bool {

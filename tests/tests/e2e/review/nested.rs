@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use serde_json::json;
+use tandem_manifest::code;
 use tandem_tests::{
     git::GitServer,
     root::Root,
@@ -106,6 +107,60 @@ async fn vet_and_render_follow_folders_and_repositories_and_check_them_together(
         json!([{"cluster": "east", "rootSync": "operator"}])
     );
     assert_eq!(platform.run("render top").await.exits(1).stdout, "");
+}
+
+#[tokio::test]
+async fn vet_checks_a_reposync_and_what_a_rootsyncs_role_refs_allow() {
+    let platform = platform();
+    let url = platform.repo.url();
+    let rbac = "rbac.authorization.k8s.io/v1";
+    let reposync = |more: &str| {
+        let spec = format!("spec: {{git: {{repo: '{url}', auth: none}}, {more}}}");
+        let metadata = "name: repo-sync, namespace: default";
+        object("configsync.gke.io/v1beta1", "RepoSync", metadata, &spec)
+    };
+    let confined = format!(
+        "git: {{repo: '{url}', auth: none, dir: maps}}, \
+         override: {{roleRefs: [{{kind: Role, name: maps, namespace: default}}]}}"
+    );
+    let rules = "rules: [{apiGroups: [''], resources: [configmaps], verbs: ['*']}]";
+    platform
+        .repo
+        .write(
+            "top/team.yaml",
+            reposync("override: {namespaceStrategy: implicit}"),
+        )
+        .write("top/maps.yaml", rootsync("maps", &confined))
+        .write(
+            "top/role.yaml",
+            object(rbac, "Role", "name: maps, namespace: default", rules),
+        )
+        .write("maps/a.yaml", map("allowed", "a"))
+        .write(
+            "maps/b.yaml",
+            object("v1", "Secret", "name: a, namespace: default", ""),
+        );
+    let report = platform.run("vet top -o json").await.exits(1).json();
+    let expected = [
+        "error TDM5922 maps/b.yaml:2".into(),
+        format!("error {} top/team.yaml:2", code::INVALID_REPOSYNC),
+        "warning TDM5922 top/team.yaml:2".into(),
+    ];
+    assert_eq!(findings(&report), expected);
+
+    let binding = "roleRef: {kind: Role, name: maps}, subjects: [{kind: ServiceAccount, \
+        name: ns-reconciler-default, namespace: config-management-system}]";
+    let binding = object(
+        rbac,
+        "RoleBinding",
+        "name: team, namespace: default",
+        binding,
+    );
+    platform
+        .repo
+        .remove("maps/b.yaml")
+        .write("top/team.yaml", reposync("") + &binding);
+    platform.run("vet top --strict").await.exits(0);
 }
 
 #[tokio::test]

@@ -132,7 +132,7 @@ impl LiveSync<'_> {
                 .await
                 .scopes,
         );
-        declared.resolve(&scopes)
+        source.resolve_with(&declared, &scopes)
     }
 
     /// Whether another RootSync declares an object after the change.

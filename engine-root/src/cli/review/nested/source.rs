@@ -3,8 +3,8 @@
 use std::{cell::RefCell, collections::HashMap, path::Path, sync::Arc};
 
 use tandem_configsync::{
-    controller::source::Fetcher,
-    rootsync::{self, Config},
+    controller::source::{Confinement, Fetcher},
+    rootsync::{self, RootSync, reposync},
 };
 use tandem_manifest::{Code, Digest, Object, Problem, code};
 use tandem_source::git::{self, Snapshot};
@@ -52,16 +52,16 @@ pub struct Sources<'a> {
 
 /// Whether an object is of a kind that [`check_spec`] checks.
 pub fn is_sync(object: &Object) -> bool {
-    rootsync::is_rootsync(object)
+    rootsync::is_rootsync(object) || reposync::is_reposync(object)
 }
 
-/// The controller's checks of a RootSync, except those that need its Secrets. Any other object has
-/// no problems.
+/// The controller's checks of a RootSync or RepoSync, except those that need its Secrets. Any
+/// other object has no problems.
 pub fn check_spec(sync: &Object) -> Vec<Problem> {
     if !is_sync(sync) {
         return Vec::new();
     }
-    match Config::of(sync).source {
+    match RootSync::of(sync).settings.config.source {
         Ok(source) if source.references().is_empty() => {
             source.upstream(&[]).err().into_iter().collect()
         }
@@ -110,7 +110,7 @@ impl<'a> Sources<'a> {
         let read = async {
             let mut repository = self
                 .environment
-                .render(sync.name(), top.tree(), folder)
+                .render(sync.name(), is_confined(sync), top.tree(), folder)
                 .await;
             repository.revision.clone_from(&top.revision);
             match &repository.manifests {
@@ -120,8 +120,11 @@ impl<'a> Sources<'a> {
                 _ => Ok(Arc::new(repository)),
             }
         };
-        self.once(Digest::of(&(sync.name(), &top.revision, folder)), read)
-            .await
+        self.once(
+            Digest::of(&(sync.name(), is_confined(sync), &top.revision, folder)),
+            read,
+        )
+        .await
     }
 
     /// A folder of another revision of the repository under review, if the checkout has that.
@@ -135,11 +138,16 @@ impl<'a> Sources<'a> {
         let (snapshot, _) = names
             .iter()
             .find_map(|name| Snapshot::of_checkout(self.path, name).ok())?;
-        let key = Digest::of(&(sync.name(), address(sync), &snapshot.commit().id, folder));
+        let key = Digest::of(&(
+            sync.name(),
+            is_confined(sync),
+            &snapshot.commit().id,
+            folder,
+        ));
         let read = async {
             let repository = self
                 .environment
-                .render(sync.name(), Arc::new(snapshot), folder)
+                .render(sync.name(), is_confined(sync), Arc::new(snapshot), folder)
                 .await;
             fetched(sync, repository)
         };
@@ -171,18 +179,21 @@ impl<'a> Sources<'a> {
     }
 
     async fn download(&self, Request { sync, secrets }: Request, values: Values) -> Outcome {
+        let settings = RootSync::of(&sync).settings;
         let fetcher = Fetcher {
             mirrors: &self.environment.mirrors,
             renderer: &self.environment.renderer,
             sync: sync.name(),
+            confinement: Confinement::of(&settings),
         };
-        let spec = Config::of(&sync).source.map_err(Unread::Invalid)?;
+        let spec = settings.config.source.clone().map_err(Unread::Invalid)?;
         let open = async {
             let upstream = spec.upstream(&[secrets, values.config_maps].concat())?;
             fetcher.open(fetcher.revision(upstream).await?).await
         };
         let source = open.await.map_err(|problem| unread(&sync, &[problem]))?;
-        let mut repository = Repository::render(sync.name(), source).await;
+        let mut repository =
+            Repository::render(sync.name(), source, &self.environment.namespace).await;
         repository.has_live_values = values.are_live;
         fetched(&sync, repository)
     }
@@ -203,6 +214,14 @@ fn fetched(sync: &Object, mut repository: Repository) -> Outcome {
         _ => address(sync).into(),
     });
     Ok(Arc::new(repository))
+}
+
+/// Whether a RootSync syncs with less than `cluster-admin`.
+pub fn is_confined(sync: &Object) -> bool {
+    !matches!(
+        Confinement::of(&RootSync::of(sync).settings),
+        Confinement::None
+    )
 }
 
 fn is_unavailable(problem: &Problem) -> bool {
