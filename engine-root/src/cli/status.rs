@@ -1,9 +1,13 @@
 //! `engine-root status`, and the description of a RootSync that other commands print too.
 
+mod fleet;
+pub mod tree;
+
 use tandem_configsync::rootsync::{self, GitStatus, Notes, RootSync, conditions};
-use tandem_manifest::printable;
+use tandem_manifest::{Object, printable};
 use tandem_service::cli::{Connection, Outcome, Output, print};
 
+use self::fleet::Fleet;
 use super::selection::Selection;
 
 /// The conditions that make a command exit with 1.
@@ -26,11 +30,17 @@ pub struct Status {
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
+    fleet: Fleet,
+    #[command(flatten)]
     output: Output,
 }
 
 impl Status {
     pub async fn run(self, connection: &Connection) -> anyhow::Result<Outcome> {
+        if self.fleet.is_requested() {
+            let format = self.output.format;
+            return self.fleet.run(connection, &self.selection, format).await;
+        }
         let mut selected = self.selection.find(connection).await?;
         let syncs = selected.syncs();
         match self.output.format {
@@ -40,7 +50,7 @@ impl Status {
                 }
                 format.print_objects(&selected.objects)?;
             }
-            None => print(syncs.iter().map(describe).collect::<Vec<_>>().join("\n"))?,
+            None => print(describe_tree(&selected.objects))?,
         }
         Ok(Outcome::findings_if(syncs.iter().any(needs_attention)))
     }
@@ -52,6 +62,21 @@ pub fn needs_attention(sync: &RootSync) -> bool {
         || NEEDING_ATTENTION
             .iter()
             .any(|condition| status.is(condition))
+}
+
+/// Each RootSync, with those that it declares indented below it.
+fn describe_tree(objects: &[Object]) -> String {
+    let mut text = String::new();
+    for row in tree::rows(objects) {
+        if !text.is_empty() {
+            text += &format!("{}\n", row.gap);
+        }
+        for (index, line) in describe(&RootSync::of(row.object)).lines().enumerate() {
+            let margin = if index == 0 { &row.branch } else { &row.margin };
+            text += &format!("{margin}{line}\n");
+        }
+    }
+    text
 }
 
 /// One RootSync for people. The text ends with a newline.
@@ -88,6 +113,15 @@ fn overview(status: &rootsync::Status) -> Vec<String> {
     {
         lines.push(format!("  repository  {}", location(git)));
     }
+    if let Some(helm) = &status.source.location.helm_status {
+        lines.push(format!(
+            "  chart       {} {} from {}",
+            helm.chart, helm.version, helm.repo
+        ));
+    }
+    if let Some(oci) = &status.source.location.oci_status {
+        lines.push(format!("  image       {}{}", oci.image, folder(&oci.dir)));
+    }
     let synced = match status.last_synced_commit.as_str() {
         "" => "nothing yet",
         commit => commit,
@@ -112,11 +146,15 @@ fn location(git: &GitStatus) -> String {
     } else {
         &git.revision
     };
-    let mut text = format!("{} at {revision}", git.repo);
-    if !git.dir.is_empty() {
-        text += &format!(", folder {}", git.dir);
+    format!("{} at {revision}{}", git.repo, folder(&git.dir))
+}
+
+/// What follows a repository or an image that is synced from one of its folders.
+fn folder(dir: &str) -> String {
+    match dir {
+        "" => String::new(),
+        dir => format!(", folder {dir}"),
     }
-    text
 }
 
 fn sections(status: &rootsync::Status) -> Vec<String> {

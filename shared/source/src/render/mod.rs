@@ -174,6 +174,7 @@ impl Renderer {
             });
         }
         let path = path.to_owned();
+        let (files, folder) = (tree.clone(), path.clone());
         let trust = if caller.is_confined {
             Trust::Tenant
         } else {
@@ -189,10 +190,13 @@ impl Renderer {
                 ChartHooks::ByRelease,
             )
         });
-        self.0
-            .runner
-            .render(job.await.map_err(single_problem)?, caller)
-            .await
+        let job = job.await.map_err(single_problem)?;
+        let mut rendered = self.0.runner.render(job, caller).await?;
+        blocking(move || {
+            kustomize::origins::locate(files, &folder, &mut rendered.manifests);
+            Ok(rendered)
+        })
+        .await
     }
 
     /// Renders a chart that [`Renderer::pull_chart`] has returned, with no cluster.

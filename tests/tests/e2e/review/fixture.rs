@@ -24,13 +24,16 @@ impl Platform {
         Self { repo, git }
     }
 
-    /// Runs `engine-root` in the checkout.
-    pub async fn run(&self, arguments: &str) -> Output {
+    /// `engine-root` in the checkout.
+    pub fn command(&self, arguments: &str) -> Program {
         Program::root()
             .current_dir(self.repo.path())
             .args(arguments.split(' '))
-            .output()
-            .await
+    }
+
+    /// Runs `engine-root` in the checkout.
+    pub async fn run(&self, arguments: &str) -> Output {
+        self.command(arguments).output().await
     }
 
     /// Writes the output of `engine-root render` to a file that is no manifest, and returns its
@@ -76,6 +79,34 @@ pub fn argo(kind: &str, name: &str, spec: &str) -> String {
         kind,
         &format!("name: {name}, namespace: argocd"),
         &format!("spec: {{{spec}}}"),
+    )
+}
+
+/// A RootSync in the engine's usual namespace.
+pub fn rootsync(name: &str, spec: &str) -> String {
+    object(
+        "configsync.gke.io/v1beta1",
+        "RootSync",
+        &format!("name: {name}, namespace: config-management-system"),
+        &format!("spec: {{{spec}}}"),
+    )
+}
+
+/// The CRD of a kind Widget, whose `spec.size` is a number up to 10.
+pub fn crd(group: &str) -> String {
+    let size = "{type: object, properties: {size: {type: integer, maximum: 10}}}";
+    let version = format!(
+        "name: v1, served: true, storage: true, \
+         schema: {{openAPIV3Schema: {{type: object, properties: {{spec: {size}}}}}}}"
+    );
+    object(
+        "apiextensions.k8s.io/v1",
+        "CustomResourceDefinition",
+        &format!("name: widgets.{group}"),
+        &format!(
+            "spec: {{group: {group}, scope: Namespaced, names: {{kind: Widget, plural: widgets}}, \
+             versions: [{{{version}}}]}}"
+        ),
     )
 }
 

@@ -33,7 +33,7 @@ impl Rendering<'_> {
         let repo_sync = self.applier.owner().as_repo_sync();
         let keeper = GeneratedValueSources {
             owner: self.applier.owner(),
-            cluster: self.applier.cluster(),
+            cluster: Some(self.applier.cluster()),
             namespace: default_namespace(self.applier.owner()),
             permits: &|id| repo_sync.is_none_or(|(own, _)| id.namespace == own),
             applied: &self.applier.select(|tracked| tracked.target.clone()),

@@ -6,6 +6,7 @@
 
 mod address;
 mod edit;
+pub(super) mod origins;
 pub(super) mod releases;
 mod walk;
 
