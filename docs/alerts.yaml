@@ -111,8 +111,35 @@ groups:
     annotations:
       summary: No tenant engine is leading.
       description: Check the Pods of the Deployment engine-tenant, and that Prometheus scrapes their port `metrics`.
+  - alert: TandemRepoSyncStalled
+    expr: max by (sync) (tandem_reposync_stalled) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: RepoSync {{ $labels.sync }} cannot sync its newest commit.
+      description: The last good state stays enforced. Its condition Stalled gives the cause.
 - name: tandem
   rules:
+  - alert: TandemAuditRecordsLost
+    expr: sum by (instance) (increase(tandem_audit_lost_records_total[10m])) > 0
+    labels: {severity: critical}
+    annotations:
+      summary: Some audit records of the engine at {{ $labels.instance }} are only in its log.
+      description: Save that log. It also says why the history or the sink did not take them.
+  - alert: TandemAuditHistoryFailing
+    expr: sum by (instance) (increase(tandem_audit_history_failures_total[5m])) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: The engine at {{ $labels.instance }} cannot write its audit history.
+      description: The records wait in memory. The engine's log gives the cause.
+  - alert: TandemAuditSinkFailing
+    expr: sum by (instance) (increase(tandem_audit_sink_failures_total[5m])) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: The engine at {{ $labels.instance }} cannot deliver audit records to the sink.
+      description: The records wait in the history until it is full. The engine's log gives the cause.
   - alert: TandemNotificationsLost
     expr: sum by (instance) (increase(tandem_notifications_total{result=~"failed|dropped"}[10m])) > 0
     labels: {severity: warning}

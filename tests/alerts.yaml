@@ -48,6 +48,10 @@ tests:
   - {series: 'tandem_appset_condition{namespace="argocd",name="set",type="DeletionHeld"}', values: 0x130}
   - {series: 'tandem_notifications_total{instance="tenant",result="failed"}', values: 0x9 1+1x70 71x50}
   - {series: 'tandem_notifications_total{instance="root",result="sent"}', values: 0+1x130}
+  - {series: 'tandem_reposync_stalled{sync="shop/repo-sync"}', values: 0x9 1x70 0x50}
+  - {series: 'tandem_audit_lost_records_total{instance="tenant"}', values: 0x9 1+1x70 71x50}
+  - {series: 'tandem_audit_history_failures_total{instance="tenant"}', values: 0+1x80 80x50}
+  - {series: 'tandem_audit_sink_failures_total{instance="root"}', values: 0+1x80 80x50}
   - {series: 'tandem_build_info{instance="root",engine="engine-root"}', values: 1x130}
   - {series: 'tandem_leader{instance="root"}', values: 1x130}
   - {series: 'tandem_build_info{instance="tenant",engine="engine-tenant"}', values: 1x130}
@@ -67,5 +71,9 @@ tests:
     - {labels: '{alertname="TandemAppSyncHeld",namespace="argocd",name="held",project="shop"}', value: 1}
     - {labels: '{alertname="TandemApplicationSetStuck",namespace="argocd",name="set",type="RolloutStalled"}', value: 1}
     - {labels: '{alertname="TandemTenantNotLeading"}', value: 1}
+    - {labels: '{alertname="TandemRepoSyncStalled",sync="shop/repo-sync"}', value: 1}
+    - {labels: '{alertname="TandemAuditRecordsLost",instance="tenant"}', value: 1}
+    - {labels: '{alertname="TandemAuditHistoryFailing",instance="tenant"}', value: 1}
+    - {labels: '{alertname="TandemAuditSinkFailing",instance="root"}', value: 1}
     - {labels: '{alertname="TandemNotificationsLost",instance="tenant"}', value: 1}
   - {expr: 'ALERTS{alertstate="firing"}', eval_time: 100m, exp_samples: []}
