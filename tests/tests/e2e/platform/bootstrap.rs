@@ -381,9 +381,28 @@ async fn examples_whose_repositories_never_answered_can_be_removed_together() ->
     let cluster = Sandbox::private().await;
     repos.payments.fail();
     repos.storefront.fail();
+    // Only the engine in the cluster runs an add-on, so bootstrap cannot wait for what follows one.
+    let addon = format!(
+        "{{apiVersion: configsync.gke.io/v1beta1, kind: RootSync, metadata: {{name: addon, \
+         namespace: {ROOT_NAMESPACE}}}, spec: {{git: {{repo: '{}', auth: none}}}}}}\n---\n\
+         {{apiVersion: v1, kind: ConfigMap, metadata: {{name: after, annotations: \
+         {{config.kubernetes.io/depends-on: \
+         configsync.gke.io/namespaces/{ROOT_NAMESPACE}/RootSync/addon}}}}}}",
+        repos.payments.url()
+    );
+    repos
+        .platform
+        .write("addon.yaml", addon)
+        .commit("Add an add-on");
     let bootstrap = repos.bootstrap(&cluster);
-    bootstrap.succeeds().await;
+    let output = bootstrap.output().await.exits(0);
+    assert!(output.stdout.contains("waits for RootSync"), "{output}");
+    let commit = repos
+        .platform
+        .remove("addon.yaml")
+        .commit("Remove the add-on");
     let _engines = [start_root(&cluster).await?, start_tenant(&cluster).await?];
+    wait_synced(&cluster, &commit).await?;
     wait_refusal(&cluster, "payments-api", "503").await?;
     let commit = repos
         .platform
