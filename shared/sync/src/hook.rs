@@ -150,10 +150,7 @@ impl HookProgress {
             // An inconclusive analysis is neither healthy nor degraded, and will do no more.
             (_, Some(RunResult::Failed)) => HookState::Failed,
             (_, Some(RunResult::Succeeded)) => HookState::Succeeded,
-            (None, None) if !completion::runs_to_completion(&live.id()) => {
-                message = "created".into();
-                HookState::Succeeded
-            }
+            (None, None) if !completion::runs_to_completion(&live.id()) => return Self::created(),
             (_, None) if live.is_terminating() => return Self::deleted(),
             (_, None) if has_running_pods(live) => HookState::Running,
             (_, None) => HookState::Pending,
@@ -162,6 +159,14 @@ impl HookProgress {
             message = live.text("/status/phase").into();
         }
         Self { state, message }
+    }
+
+    /// The progress of a hook that only has to exist.
+    pub fn created() -> Self {
+        Self {
+            state: HookState::Succeeded,
+            message: "created".into(),
+        }
     }
 
     /// The progress of a hook that is gone, and has left no result.

@@ -56,6 +56,7 @@ pub struct Desired {
 }
 
 impl Desired {
+    /// The desired object with this identity.
     pub fn find(&self, id: &ObjectId) -> Option<&Arc<Target>> {
         let wanted = (Tier::of(id), id);
         let index = self
@@ -88,7 +89,10 @@ impl Desired {
         if self.find(&namespace).is_some() {
             prerequisites.push(namespace);
         }
-        if let Some(crd) = self.crds.get(&id.group_kind()) {
+        // A CRD that is a hook may never be applied, as when Helm has installed the chart.
+        if let Some(crd) = self.crds.get(&id.group_kind())
+            && self.find(crd).is_some()
+        {
             prerequisites.push(crd.clone());
         }
         if let Some(dependencies) = self.dependencies.get(id) {

@@ -75,6 +75,18 @@ impl SourceSpec {
         })
     }
 
+    /// Makes it name one commit, chart version or digest. A repository with signing keys is left as
+    /// it is, since the signature may be a tag's.
+    pub fn pin(&mut self, commit: &str) {
+        match self {
+            Self::Git(git) if git.signing_keys.is_some() => {}
+            Self::Git(git) => git.revision = commit.into(),
+            Self::Helm(helm) => helm.version = commit.into(),
+            Self::Oci(oci) if oci.image.contains('@') => {}
+            Self::Oci(oci) => oci.image = format!("{}@sha256:{commit}", oci.image.trim()),
+        }
+    }
+
     /// The source as the status shows it, with no credentials.
     pub fn location(&self) -> Location {
         let mut location = Location::default();

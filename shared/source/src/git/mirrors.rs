@@ -116,6 +116,16 @@ impl Mirrors {
         }
     }
 
+    /// Deletes a repository's mirror once no snapshot needs it, and those of its submodules that
+    /// were fetched with its credential.
+    pub fn discard(&self, remote: &Remote) {
+        let is_its = |other: &Remote, _: &mut Cached| {
+            other == remote || (remote.auth != Auth::None && other.auth == remote.auth)
+        };
+        let discarded: Vec<_> = self.mirrors.lock().extract_if(is_its).collect();
+        tokio::task::spawn_blocking(move || drop(discarded));
+    }
+
     fn mirror(&self, remote: &Remote, address: Address) -> Result<Arc<Mirror>, FetchError> {
         let mut mirrors = self.mirrors.lock();
         let is_unused = |other: &Remote, cached: &mut Cached| {

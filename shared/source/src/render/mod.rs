@@ -33,7 +33,7 @@ pub use self::{
     directory::{Layout, Listing, SourceFile, root_layout, root_reads},
     folder::Folder,
     gather::MAX_FETCHES,
-    kustomize::releases::RELEASE,
+    kustomize::releases::{RELEASE, release_label},
     lookup::{LookupResult, Lookups, Query},
     options::{
         DirectoryOptions, FileParameter, HelmOptions, KustomizeOptions, Options, Parameter,

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use serde_json::json;
-use tandem_manifest::{Object, ObjectId, Owner};
+use tandem_manifest::{Object, ObjectId, Owner, Problem};
 use tandem_prune::{DELETION, Reason, Verdict, allows};
-use tracing::warn;
 
 use super::{Applier, ApplyOptions, Pruned};
 use crate::{
@@ -139,8 +138,13 @@ impl Applier {
     }
 
     /// Releases hooks whose results are no longer needed, and drops those that are gone from the
-    /// inventory.
-    pub async fn release_idle_hooks(&self, hooks: Vec<ObjectId>, which: HookRelease) {
+    /// inventory. It tries every one, and returns the last failure.
+    pub async fn release_idle_hooks(
+        &self,
+        hooks: Vec<ObjectId>,
+        which: HookRelease,
+    ) -> Result<(), Problem> {
+        let mut result = Ok(());
         for id in hooks {
             match self.observed(&id) {
                 // Its manifest may be the only copy of a generated password.
@@ -151,12 +155,13 @@ impl Applier {
                         && (which == HookRelease::All || summary.terminating) =>
                 {
                     if let Err(error) = self.release_hook(&id).await {
-                        warn!(%id, %error, "cannot release a hook");
+                        result = Err(error.problem().on(id));
                     }
                 }
                 _ => {}
             }
         }
+        result
     }
 
     /// A hook of the inventory with its kind, if it exists and is this owner's.

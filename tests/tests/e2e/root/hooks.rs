@@ -44,12 +44,47 @@ metadata:
   labels: {release: {{ .Release.Name }}}
   annotations: {helm.sh/hook: "pre-install,pre-upgrade", helm.sh/hook-delete-policy: hook-succeeded}
 ---
+# No volume will ever be bound to it.
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: {{ .Release.Name }}
+  namespace: {{ .Release.Namespace }}
+  labels: {release: {{ .Release.Name }}}
+  annotations: {helm.sh/hook: pre-install}
+spec: {storageClassName: none, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}
+{{- /* Kustomize refuses two objects of one name. */}}
+{{- range ternary (list "pre-upgrade" "post-upgrade") list (eq .Release.Name "db") }}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ $.Release.Name }}
+  namespace: {{ $.Release.Namespace }}
+  labels: {release: {{ $.Release.Name }}}
+  annotations: {helm.sh/hook: {{ . }} }
+stringData: {event: {{ . }} }
+{{- end }}
+---
 apiVersion: v1
 kind: ConfigMap
 metadata:
   name: {{ .Release.Name }}-{{ .Chart.Version }}-{{ .Values.size }}
   namespace: {{ .Release.Namespace }}
   labels: {release: {{ .Release.Name }}}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ .Release.Name }}
+  namespace: {{ .Release.Namespace }}
+  labels: {release: {{ .Release.Name }}}
+spec:
+  replicas: 0
+  selector: {matchLabels: {app: {{ .Release.Name }} } }
+  template:
+    metadata: {labels: {app: {{ .Release.Name }} } }
+    spec: {containers: [{name: app, image: app, envFrom: [{secretRef: {name: login-{{ .Values.size }} } }]}]}
 "#;
 
 const CHART: [(&str, &str); 2] = [
@@ -177,9 +212,11 @@ async fn a_chart_in_a_kustomization_delays_and_reruns_only_its_own_release() -> 
     let (cluster, ns) = (root.cluster, &root.ns);
     let kustomization = |size: u32| {
         format!(
-            "{{resources: [namespace.yaml, note.yaml], helmCharts: [\
+            "{{resources: [namespace.yaml, note.yaml], \
+             secretGenerator: [{{name: login-{size}, namespace: $NS, literals: [a=b]}}], \
+             generatorOptions: {{disableNameSuffixHash: true}}, helmCharts: [\
              {{name: db, releaseName: a, namespace: $NS, valuesInline: {{size: {size}}}}}, \
-             {{name: db, releaseName: b, namespace: $NS}}]}}"
+             {{name: db, releaseName: b, namespace: $NS, valuesInline: {{size: 9}}}}]}}"
         )
     };
     root.sync(&[
@@ -205,6 +242,8 @@ async fn a_chart_in_a_kustomization_delays_and_reruns_only_its_own_release() -> 
     ]);
     root.mentions("waiting", "pre-upgrade hook of a").await?;
     assert_eq!(steps(&root, &audit), ["+second", "a-migrate", "-first"]);
+    // The old Deployment still needs it.
+    cluster.get("Secret", ns, "login-1").await?;
     let audit = cluster.audit();
     let first_run = cluster.get("Job", ns, "a-migrate").await?;
     let commit = root.push(&[("kustomization.yaml", &kustomization(3))]);
@@ -213,6 +252,7 @@ async fn a_chart_in_a_kustomization_delays_and_reruns_only_its_own_release() -> 
         .await?;
     cluster.set_behaviour(ns, "a-migrate", Behaviour::Work);
     root.synced(&commit).await?;
+    cluster.wait_gone("Secret", ns, "login-1").await?;
     let mut replaced = steps(&root, &audit);
     replaced[3..].sort();
     assert_eq!(

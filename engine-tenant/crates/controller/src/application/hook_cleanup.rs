@@ -11,6 +11,7 @@ use tenant_model::{
     },
 };
 use tenant_state::scope::AppScope;
+use tracing::warn;
 
 use super::destination::Destination;
 
@@ -62,5 +63,7 @@ async fn clean_up(
 /// Releases hooks while no operation runs, and drops those that are gone from the inventory.
 pub async fn between_operations(destination: &Destination, which: HookRelease) {
     let hooks = destination.inventory_ids(is_hook);
-    destination.applier.release_idle_hooks(hooks, which).await;
+    if let Err(problem) = destination.applier.release_idle_hooks(hooks, which).await {
+        warn!(%problem, "cannot release a hook");
+    }
 }

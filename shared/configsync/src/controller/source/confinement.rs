@@ -23,12 +23,15 @@ pub enum Confinement<'a> {
     RoleRefs,
     /// So are a RepoSync's, and it fetches only what its spec allows.
     RepoSync {
+        /// The RepoSync's namespace.
         namespace: &'a str,
+        /// The addresses that its content may fetch.
         allowed: &'a AllowedRepos,
     },
 }
 
 impl<'a> Confinement<'a> {
+    /// What a resource with these settings may fetch.
     pub fn of(settings: &'a Settings) -> Self {
         match (settings.owner.as_repo_sync(), &settings.permissions) {
             (Some((namespace, _)), _) => Self::RepoSync {

@@ -13,8 +13,11 @@ use crate::desired::{Declared, Draft, default_namespace};
 
 /// A source as one RootSync has it on one cluster.
 pub struct Rendering<'a> {
+    /// The source.
     pub source: &'a Source,
+    /// The RootSync's applier.
     pub applier: &'a Applier,
+    /// The name that cluster selectors match.
     pub cluster_name: Option<&'a str>,
 }
 

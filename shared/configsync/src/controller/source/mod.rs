@@ -34,7 +34,8 @@ use super::worker::Worker;
 use crate::{
     desired::Declared,
     rootsync::{
-        Location, Settings, SourceSpec, SourceUpstream, git::DEFAULT_PERIOD, helm::ChartOptions,
+        Location, Settings, SourceSpec, SourceUpstream, Stage, git::DEFAULT_PERIOD,
+        helm::ChartOptions,
     },
 };
 
@@ -186,9 +187,18 @@ pub(super) async fn run(worker: Arc<Worker>, commits: watch::Sender<Option<Fetch
     }
 }
 
-/// Reads the source as it is now.
-pub(super) async fn read_once(worker: Arc<Worker>) -> Result<Arc<Declared>, Vec<Problem>> {
-    let settings = worker.settings();
+/// Reads the commit that was `synced`, or the newest if the spec has named another source since.
+pub(super) async fn read_synced(
+    worker: Arc<Worker>,
+    synced: &Stage,
+) -> Result<Arc<Declared>, Vec<Problem>> {
+    let mut settings = Settings::clone(&worker.settings());
+    if let Ok(source) = &mut settings.config.source
+        && source.location() == synced.location
+        && !synced.commit.is_empty()
+    {
+        source.pin(&synced.commit);
+    }
     let fetched = Poller::new(worker).poll(&settings).await;
     fetched
         .declared
@@ -199,6 +209,8 @@ struct Poller {
     worker: Arc<Worker>,
     references: ReferenceWatches,
     reader: Reader,
+    /// The repository that was last fetched, with its credentials.
+    remote: Option<git::Remote>,
     /// From the last valid spec.
     period: Duration,
     /// The last commit that was read, unless reading it again might give another result.
@@ -211,6 +223,7 @@ impl Poller {
             reader: Reader::new(worker.clone()),
             worker,
             references: ReferenceWatches::default(),
+            remote: None,
             period: DEFAULT_PERIOD,
             cached: None,
         }
@@ -279,6 +292,13 @@ impl Poller {
             && let SourceUpstream::Git(git, _) = &mut upstream
         {
             git.remote.auth = auth.clone();
+        }
+        // Otherwise each edit of a Secret would leave a mirror on the disk for an hour.
+        if let SourceUpstream::Git(git, _) = &upstream
+            && let Some(old) = self.remote.replace(git.remote.clone())
+            && old != git.remote
+        {
+            self.worker.controller.mirrors.discard(&old);
         }
         self.period = upstream.period();
         self.fetcher(settings)

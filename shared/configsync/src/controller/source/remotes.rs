@@ -16,7 +16,9 @@ use crate::rootsync::{helm::HelmUpstream, oci::OciUpstream};
 /// The platform repository is reviewed, so it may fetch any other. Its credentials are sent only to
 /// its own server.
 pub struct AnyRemote {
+    /// The process's Git mirrors.
     pub mirrors: Mirrors,
+    /// The repository whose credentials its server gets.
     pub platform: Remote,
 }
 

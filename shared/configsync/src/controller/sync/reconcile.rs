@@ -11,7 +11,10 @@ use tandem_sync::{
     watch::ObservedState,
 };
 
-use super::retries::{Retries, Wait};
+use super::{
+    releases::run_of,
+    retries::{Retries, Wait},
+};
 use crate::{
     controller::{deletion, drift, status::StatusPublisher, worker::Worker},
     desired::Desired,
@@ -78,7 +81,10 @@ pub async fn plan(worker: &Worker, settings: &Settings, desired: &Desired) -> Pl
             .filter(|target| applier.manages(&target.id))
             .count()
     };
-    applier.record_removals(&plan.prune_candidates, count_applied);
+    // A hook stays in the inventory though it is never desired, so it has not been removed.
+    let mut removed = plan.prune_candidates.clone();
+    removed.retain(|entry| run_of(entry).is_none() && !desired.has_hook(&entry.id));
+    applier.record_removals(&removed, count_applied);
     let changed = plan.steps.iter().map(|(target, _)| &target.id);
     worker
         .drift

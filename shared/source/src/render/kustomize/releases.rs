@@ -39,8 +39,21 @@ pub(in crate::render) fn mark(manifests: &mut [Manifest]) {
             by_kustomization.entry(file).or_default().push(object);
         }
     }
+    let mut files_by_name = BTreeMap::<String, BTreeSet<String>>::new();
+    let mut members = Vec::new();
     for (file, objects) in by_kustomization {
-        mark_charts_of(&file, objects);
+        for (name, object) in releases_of(&file, objects) {
+            let files = files_by_name.entry(name.clone()).or_default();
+            files.insert(file.clone());
+            members.push((name, file.clone(), object));
+        }
+    }
+    for (name, file, object) in members {
+        if files_by_name[&name].len() > 1 {
+            object.set_annotation(RELEASE, &format!("{name} in {file}"));
+        } else {
+            object.set_annotation(RELEASE, &name);
+        }
     }
 }
 
@@ -63,33 +76,40 @@ fn kustomization_of_chart(object: &Object) -> Option<String> {
     is_chart.then(|| origin.text("/configuredIn").to_owned())
 }
 
-fn label(object: &Object) -> Option<String> {
+/// The release that a chart's own labels name.
+pub fn release_label(object: &Object) -> Option<String> {
     let label = object.label("app.kubernetes.io/instance");
     label.or_else(|| object.label("release")).map(String::from)
 }
 
-/// Unless the labels say which of several releases each hook is for, all count as one.
-fn mark_charts_of(file: &str, objects: Vec<&mut Object>) {
+/// One kustomization's objects that are in a release, each with its name. Unless the labels say
+/// which of several releases each hook is for, all count as one.
+fn releases_of<'a>(file: &str, objects: Vec<&'a mut Object>) -> Vec<(String, &'a mut Object)> {
     let hooks = objects
         .iter()
         .filter(|object| object.annotation(HOOK).is_some());
-    let labels_of_hooks: BTreeSet<_> = hooks.map(|hook| label(hook)).collect();
+    let labels_of_hooks: BTreeSet<_> = hooks.map(|hook| release_label(hook)).collect();
     if labels_of_hooks.is_empty() {
-        return;
+        return Vec::new();
     }
-    let labels: BTreeSet<_> = objects.iter().filter_map(|object| label(object)).collect();
+    let labels: BTreeSet<_> = objects
+        .iter()
+        .filter_map(|object| release_label(object))
+        .collect();
+    let mut members = Vec::new();
     for object in objects {
         let name = if labels.len() == 1 {
             labels.first().cloned()
         } else if labels_of_hooks.contains(&None) {
             Some(file.to_owned())
         } else {
-            label(object).filter(|name| labels_of_hooks.contains(&Some(name.clone())))
+            release_label(object).filter(|name| labels_of_hooks.contains(&Some(name.clone())))
         };
         if let Some(name) = name {
-            object.set_annotation(RELEASE, &name);
+            members.push((name, object));
         }
     }
+    members
 }
 
 #[cfg(test)]
@@ -98,12 +118,14 @@ mod tests {
 
     use super::*;
 
-    /// Each word is `hook`, `object` or `file`, and then perhaps `=` and its label.
+    /// Each word is `hook`, `hook2`, `object` or `file`, and then perhaps `=` and its label.
     fn releases(objects: &str) -> Vec<String> {
         let manifest = |word: &str| {
             let mut object = Object(json!({}));
             let origin = if word.starts_with("file") {
                 "path: a.yaml"
+            } else if word.starts_with("hook2") {
+                "{configuredIn: 2.yaml, configuredBy: {kind: HelmChartInflationGenerator}}"
             } else {
                 "{configuredIn: k.yaml, configuredBy: {kind: HelmChartInflationGenerator}}"
             };
@@ -129,6 +151,7 @@ mod tests {
         for (objects, expected) in [
             ("object=a file=a", "- -"),
             ("hook object=a object file=a", "a a a -"),
+            ("hook=a hook2=a", "a in k.yaml a in 2.yaml"),
             ("hook object file", "k.yaml k.yaml -"),
             ("hook=a hook=b object=a object=c object", "a b a - -"),
             ("hook=a hook object=b", "k.yaml k.yaml k.yaml"),

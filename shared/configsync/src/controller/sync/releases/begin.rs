@@ -1,7 +1,8 @@
 //! Decides when a new release of a chart begins, and whether it is an install or an upgrade.
 
+use tandem_manifest::Object;
 use tandem_sync::{
-    Error, Target,
+    Applier, Error, Kind, Target,
     hook::{HelmEvent, HookState},
 };
 use tracing::info;
@@ -83,29 +84,32 @@ impl Reconcile<'_> {
 
     /// Whether a Secret's values have changed, which the release's digest does not show.
     fn has_new_secret(&self, release: &Release, record: &ReleaseStatus) -> bool {
-        let differs = |hook: &&Hook| {
+        let data = |target: &Target| target.object().0["data"].take();
+        // Hooks of several events may share a name, and the inventory has only the last one run.
+        let is_declared = |applied: &Target| {
+            let mut hooks = release.hooks.iter();
+            hooks.any(|hook| hook.target.id == applied.id && data(&hook.target) == data(applied))
+        };
+        let has_changed = |hook: &&Hook| {
             let entry = self.worker.applier.inventory_entry(&hook.target.id);
-            let data = |target: &Target| target.object().0["data"].take();
-            hook.target.id.is_secret()
-                && entry
-                    .and_then(|entry| entry.target)
-                    .is_some_and(|applied| data(&applied) != data(&hook.target))
+            let applied = entry.and_then(|entry| entry.target);
+            hook.target.id.is_secret() && applied.is_some_and(|applied| !is_declared(&applied))
         };
-        if record.stage == ReleaseStage::Deployed {
-            let events = [HelmEvent::PreUpgrade, HelmEvent::PostUpgrade];
-            let mut hooks = events.into_iter().flat_map(|event| release.hooks_of(event));
-            let mut secrets = release
-                .objects
-                .iter()
-                .filter(|target| target.id.is_secret());
-            return secrets.any(|secret| !self.is_applied(secret))
-                || hooks.any(|hook| differs(&hook));
+        let mut hooks = Vec::new();
+        if let Some(event) = record.event() {
+            hooks = release.hooks_of(event);
+            hooks.truncate(record.hooks_succeeded);
+        } else if record.stage == ReleaseStage::Deployed {
+            hooks = release.hooks_of(HelmEvent::PreUpgrade);
+            hooks.extend(release.hooks_of(HelmEvent::PostUpgrade));
         }
-        let Some(event) = record.event() else {
-            return false;
-        };
-        let hooks = release.hooks_of(event);
-        hooks.iter().take(record.hooks_succeeded).any(differs)
+        let mut secrets = release
+            .objects
+            .iter()
+            .filter(|target| target.id.is_secret());
+        let were_applied = record.stage > ReleaseStage::Applying;
+        hooks.iter().any(has_changed)
+            || (were_applied && secrets.any(|secret| !self.is_applied(secret)))
     }
 
     /// Deletes the last release's hook if it has yet to start. Returns false, and reports the wait,
@@ -118,17 +122,16 @@ impl Reconcile<'_> {
         let Some((kind, live)) = applier.read_hook(id).await? else {
             return Ok(true);
         };
-        match applier.hook_progress(&kind, &live).state {
-            HookState::Running => {
-                self.report_waiting(id, "its own end, before the next release begins");
-                return Ok(false);
-            }
-            HookState::Pending => {
-                if let Some(live) = applier.release_hook(id).await? {
-                    applier.delete_hook(&live).await?;
-                }
-            }
-            HookState::Succeeded | HookState::Failed => {}
+        let state = applier.hook_progress(&kind, &live).state;
+        if matches!(state, HookState::Succeeded | HookState::Failed) {
+            return Ok(true);
+        }
+        if state == HookState::Running || has_running_container(applier, &live).await? {
+            self.report_waiting(id, "its own end, before the next release begins");
+            return Ok(false);
+        }
+        if let Some(live) = applier.release_hook(id).await? {
+            applier.delete_hook(&live).await?;
         }
         Ok(true)
     }
@@ -149,15 +152,13 @@ impl Reconcile<'_> {
         let has_workloads = objects().any(|target| Tier::of(&target.id) == Tier::Workload);
         for target in objects() {
             let id = &target.id;
-            if id.is_namespace_or_crd() {
+            if id.is_namespace_or_crd() || (has_workloads && Tier::of(id) != Tier::Workload) {
                 continue;
             }
             if applier.manages(id) {
                 return Ok(true);
             }
-            if self.desired.has_unknown_kind(id)
-                || (has_workloads && Tier::of(&target.id) != Tier::Workload)
-            {
+            if self.desired.has_unknown_kind(id) {
                 continue;
             }
             let kind = match applier.cluster().kind(&target.api_version, &id.kind).await {
@@ -175,4 +176,26 @@ impl Reconcile<'_> {
         }
         Ok(false)
     }
+}
+
+/// A Job's status does not show a Pod that is in an init container, or that runs and is not ready.
+async fn has_running_container(applier: &Applier, hook: &Object) -> Result<bool, Error> {
+    let pods = match hook.kind() {
+        "Pod" => vec![hook.clone()],
+        "Job" => {
+            let kind = Kind::namespaced("v1", "Pod", "pods");
+            let selector = format!("batch.kubernetes.io/controller-uid={}", hook.uid());
+            applier
+                .cluster()
+                .list(&kind, hook.namespace(), &selector)
+                .await?
+        }
+        _ => Vec::new(),
+    };
+    Ok(pods.iter().any(|pod| {
+        ["/status/initContainerStatuses", "/status/containerStatuses"]
+            .into_iter()
+            .flat_map(|list| pod.list(list))
+            .any(|container| container["state"]["running"].is_object())
+    }))
 }

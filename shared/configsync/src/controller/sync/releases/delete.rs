@@ -3,14 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use tandem_manifest::Problem;
-use tandem_sync::{InventoryEntry, applier::HookRelease};
+use tandem_sync::{InventoryEntry, applier::HookRelease, completion::runs_to_completion};
 use tokio::time::Instant;
 
 use super::{Reconcile, run_of};
 use crate::{
     controller::{source, sync::discover, worker::Worker},
     desired::Desired,
-    rootsync::{DeletionPolicy, Installed, ReleaseStage, ReleaseStatus, SKIP_DELETE_HOOKS},
+    rootsync::{DeletionPolicy, Installed, ReleaseStage, ReleaseStatus, SKIP_DELETE_HOOKS, Stage},
 };
 
 const READ_RETRY: Duration = Duration::from_secs(15);
@@ -42,9 +42,13 @@ impl DeleteHooks {
                 reconcile.store_record(&record).await;
             }
         }
-        reconcile
-            .release_idle_hooks(&due(reconcile), HookRelease::All)
-            .await;
+        let records = due(reconcile);
+        if !reconcile
+            .release_idle_hooks(&records, HookRelease::All)
+            .await
+        {
+            return false;
+        }
         self.run(
             reconcile,
             ReleaseStage::PreDeleteHooks,
@@ -53,9 +57,14 @@ impl DeleteHooks {
         .await
     }
 
-    /// Whether an entry of the inventory stays until the post-delete hooks have run.
+    /// Whether an entry of the inventory stays until the post-delete hooks have run. An earlier
+    /// Job does not, because its Pods would keep a volume claim from being deleted.
     pub fn keeps(&self, reconcile: &Reconcile<'_>, entry: &InventoryEntry) -> bool {
-        run_of(entry).is_some() && !due(reconcile).is_empty()
+        let Some(run) = run_of(entry) else {
+            return false;
+        };
+        let mut records = due(reconcile).into_iter();
+        records.any(|record| record.is_of_stage(run) || !runs_to_completion(&entry.id))
     }
 
     /// Runs the post-delete hooks. Call it once the objects are gone.
@@ -86,7 +95,7 @@ impl DeleteHooks {
         if records.is_empty() {
             return true;
         }
-        let desired = match self.desired().await {
+        let desired = match self.desired(&reconcile.status.current().sync).await {
             Ok(desired) => desired,
             Err(problems) => {
                 reconcile.outcome.problems.extend(problems);
@@ -109,7 +118,7 @@ impl DeleteHooks {
         false
     }
 
-    async fn desired(&mut self) -> Result<Arc<Desired>, Vec<Problem>> {
+    async fn desired(&mut self, synced: &Stage) -> Result<Arc<Desired>, Vec<Problem>> {
         if let Some(desired) = &self.desired {
             return Ok(desired.clone());
         }
@@ -118,7 +127,7 @@ impl DeleteHooks {
         {
             return Err(problems.clone());
         }
-        match self.read().await {
+        match self.read(synced).await {
             Ok(desired) => Ok(self.desired.insert(Arc::new(desired)).clone()),
             Err(mut problems) => {
                 for problem in &mut problems {
@@ -130,8 +139,8 @@ impl DeleteHooks {
         }
     }
 
-    async fn read(&self) -> Result<Desired, Vec<Problem>> {
-        let declared = source::read_once(self.worker.clone()).await?;
+    async fn read(&self, synced: &Stage) -> Result<Desired, Vec<Problem>> {
+        let declared = source::read_synced(self.worker.clone(), synced).await?;
         let discovery = discover(self.worker.applier.cluster(), &declared).await;
         self.worker.resolve(&declared, &discovery.scopes)
     }

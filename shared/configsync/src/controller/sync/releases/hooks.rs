@@ -6,6 +6,7 @@ use tandem_manifest::{ObjectId, Problem, code, truncate};
 use tandem_sync::{
     Error, Target,
     applier::{HookRoom, HookStartError},
+    completion::runs_to_completion,
     hook::{self, HelmEvent, HookProgress, HookState},
 };
 use tracing::{info, warn};
@@ -195,7 +196,11 @@ impl Reconcile<'_> {
             live = read().await?;
         }
         Ok(Some(match live.filter(is_this_run) {
-            Some(live) => applier.hook_progress(&kind, &live),
+            Some(live) if runs_to_completion(id) || id.is_crd() => {
+                applier.hook_progress(&kind, &live)
+            }
+            // Helm waits for nothing else, and a volume claim may be bound only for a later hook.
+            Some(_) => HookProgress::created(),
             None => HookProgress::deleted(),
         }))
     }

@@ -10,6 +10,7 @@ mod hooks;
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use tandem_source::render::release_label;
 use tandem_sync::{
     InventoryEntry, Need, Target, applier::HookRelease, completion::runs_to_completion, hook,
 };
@@ -98,13 +99,42 @@ impl Reconcile<'_> {
             // A Job that was applied as an ordinary object would be restored, and run again.
             let is_kept_hook = self.desired.has_hook(&entry.id)
                 && (run.is_some() || !runs_to_completion(&entry.id));
-            let release = entry.target.as_deref().and_then(release_of);
-            let is_held = release.is_some_and(|name| held.contains(name));
-            if !is_kept_hook && !is_held && !run.is_some_and(is_current) {
+            let is_current_run = run.is_some_and(is_current);
+            if !is_kept_hook && !is_current_run && !self.serves_held_release(held, &entry) {
                 removed.push(entry);
             }
         }
         removed
+    }
+
+    /// Whether an object that has left the source belongs to a held release, or is a Secret or a
+    /// ConfigMap that the release's old objects name, as after a generator's hash has changed.
+    fn serves_held_release(&self, held: &HeldReleases, entry: &InventoryEntry) -> bool {
+        if held.is_empty() {
+            return false;
+        }
+        // What was applied before its chart had hooks has only the chart's own label.
+        let is_held = |target: &Target| match release_of(target) {
+            Some(name) => held.contains(name),
+            None => release_label(&target.object()).is_some_and(|name| held.contains(&name)),
+        };
+        if entry.target.as_deref().is_some_and(is_held) {
+            return true;
+        }
+        if !entry.id.is_secret_or_config_map() {
+            return false;
+        }
+        let neighbours = self.worker.applier.select(|other| {
+            if other.id.namespace == entry.id.namespace {
+                other.target.clone()
+            } else {
+                None
+            }
+        });
+        let name = format!("\"{}\"", entry.id.name);
+        neighbours
+            .iter()
+            .any(|target| is_held(target) && target.object().0["spec"].to_string().contains(&name))
     }
 
     fn is_applied(&self, target: &Arc<Target>) -> bool {
@@ -139,19 +169,23 @@ impl Reconcile<'_> {
         self.store_records(records).await
     }
 
-    /// Releases the hooks whose results none of `records` awaits.
-    async fn release_idle_hooks(&self, records: &[ReleaseStatus], which: HookRelease) {
+    /// Releases the hooks whose results none of `records` awaits. Returns whether it could, and
+    /// otherwise reports that.
+    async fn release_idle_hooks(&mut self, records: &[ReleaseStatus], which: HookRelease) -> bool {
         let applier = &self.worker.applier;
         let idle = applier.select(|entry| {
             let run = run_of(entry)?;
             let is_awaited = records.iter().any(|record| record.awaits(run));
             (!is_awaited).then(|| entry.id.clone())
         });
-        applier.release_idle_hooks(idle, which).await;
+        let released = applier.release_idle_hooks(idle, which).await;
+        let is_released = released.is_ok();
+        self.outcome.problems.extend(released.err());
+        is_released
     }
 }
 
 /// The run for which an entry of the inventory was created, if it is a hook.
-fn run_of(entry: &InventoryEntry) -> Option<&str> {
+pub(super) fn run_of(entry: &InventoryEntry) -> Option<&str> {
     entry.target.as_ref()?.directive(hook::RUN)
 }
