@@ -121,6 +121,15 @@ spec:
           variables.new.?labels[?key].orValue('tenant') in ['tenant', variables.old.?labels[?key].orValue('')])
       reason: Forbidden
       message: only the root engine may set its ownership marks; remove them
+    # The root engine writes the permissions of RepoSyncs and of RootSyncs with roleRefs. It finds
+    # them by these labels, and needs these names.
+    - expression: >-
+        [variables.old, variables.new].all(metadata,
+          !['tandem.gitops/reposync-grant', 'tandem.gitops/rootsync-grant'].exists(key, key in metadata.?labels.orValue({})))
+        && !(request.resource.group == 'rbac.authorization.k8s.io' && request.operation != 'DELETE'
+          && variables.name.matches('^tandem:(reposync|rootsync):'))
+      reason: Forbidden
+      message: only the root engine may write the permissions that it grants; use another name and label
     # The autoscaler is not confined, and would scale the object on the tenant's behalf.
     - expression: >-
         request.resource.group != 'autoscaling' || request.resource.resource != 'horizontalpodautoscalers'

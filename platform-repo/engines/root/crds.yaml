@@ -217,6 +217,7 @@ spec:
               notify:
                 description: Webhooks that are told of drift, fights, held deletions and stalled syncs.
                 items:
+                  description: A webhook.
                   properties:
                     secretRef:
                       description: A Secret with the keys `url`, `authorization` or both.

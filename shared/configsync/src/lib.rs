@@ -9,11 +9,6 @@
 //! | [`desired`] | the objects that a commit declares, checked and in order |
 //! | [`controller`] | fetching, applying, pruning, drift repair and status |
 
-#![allow(
-    missing_docs,
-    reason = "items are public only for the engines, and most fields are named for their JSON keys"
-)]
-
 pub mod controller;
 pub mod desired;
 #[cfg(test)]

@@ -73,6 +73,7 @@ impl ProtectedObjects {
 
 /// One RootSync's deletion rules at one commit.
 pub struct Rules<'a> {
+    /// The objects that are never deleted.
     pub protected: &'a ProtectedObjects,
     /// `None` if the RootSync is being deleted.
     pub desired: Option<&'a Desired>,

@@ -66,6 +66,7 @@ pub struct Options {
     pub namespace: String,
     /// The name that cluster selectors match.
     pub cluster_name: Option<String>,
+    /// Where mirrors and renders are kept.
     pub cache_dir: PathBuf,
     /// Run only the RootSync of this name.
     pub only: Option<String>,
@@ -92,10 +93,15 @@ pub struct Controller {
 
 /// What the controller shares with the rest of its process.
 pub struct Services {
+    /// The Git mirrors.
     pub mirrors: Mirrors,
+    /// Runs Helm and Kustomize.
     pub renderer: Renderer,
+    /// The stored inventories.
     pub inventories: InventoryIndex,
+    /// Writes Events.
     pub events: Events,
+    /// Writes audit records.
     pub audit: Recorder,
 }
 
@@ -150,6 +156,7 @@ impl Controller {
         })
     }
 
+    /// Adds its metrics.
     pub fn register(&self, registry: &mut Registry) {
         self.audit.register(registry);
         self.events.register(registry);
@@ -206,6 +213,7 @@ impl RepoSyncController {
         ))
     }
 
+    /// Adds its metrics.
     pub fn register(&self, registry: &mut Registry) {
         self.0.metrics.register(registry, "reposync");
     }

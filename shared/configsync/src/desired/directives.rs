@@ -4,8 +4,11 @@ use tandem_manifest::{Manifest, Object, Problem, code, ownership::MANAGED};
 use tandem_prune::DELETION;
 use tandem_sync::{Target, drift::ADDITIONS, hook::HELM_RESOURCE_POLICY};
 
+use crate::rootsync;
+
 /// `enabled` deletes and creates the object when an immutable field changes.
 pub const RECREATE: &str = "tandem.gitops/recreate";
+/// Annotation: the objects that must be healthy before this one is applied.
 pub const DEPENDS_ON: &str = "config.kubernetes.io/depends-on";
 const LIFECYCLE_DELETION: &str = "client.lifecycle.config.k8s.io/deletion";
 const ON_REMOVE: &str = "cli-utils.sigs.k8s.io/on-remove";
@@ -53,6 +56,13 @@ pub fn check(manifest: &Manifest) -> Vec<Problem> {
         );
         problems.push(Problem::new(code::INVALID_DIRECTIVE, message));
     }
+    if let Some(field) = rootsync::role_refs::blank_field(object) {
+        let message = format!(
+            "{field} has no value, which would widen the RootSync's permissions; give it one, or \
+             remove the field"
+        );
+        problems.push(Problem::new(code::INVALID_ROOTSYNC, message));
+    }
     if !object.list("/metadata/ownerReferences").is_empty() {
         problems.push(Problem::new(
             code::OWNER_REFERENCES,
@@ -70,14 +80,17 @@ pub fn is_unmanaged(object: &Object) -> bool {
     object.annotation(MANAGED) == Some("disabled")
 }
 
+/// Whether the object is created, and never updated.
 pub fn is_create_only(target: &Target) -> bool {
     target.directive(MUTATION).is_some()
 }
 
+/// Whether the object may be deleted without approval.
 pub fn allows_deletion(target: &Target) -> bool {
     tandem_prune::allows(target.directive(DELETION))
 }
 
+/// Whether the object is deleted and created again when an immutable field changes.
 pub fn allows_recreation(target: &Target) -> bool {
     target.directive(RECREATE) == Some("enabled")
 }

@@ -70,6 +70,7 @@ impl Draft {
         }
     }
 
+    /// Adds another draft's manifests and problems.
     pub fn add(&mut self, other: &Self) {
         self.to_expand.extend_from_slice(&other.to_expand);
         self.plain.extend_from_slice(&other.plain);

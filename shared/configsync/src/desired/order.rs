@@ -18,6 +18,7 @@ pub enum Tier {
     Foundation,
     /// Permissions, limits and configuration, which must be there before anything runs.
     Configuration,
+    /// What runs Pods, and autoscalers.
     Workload,
     /// Custom resources, which workloads act on.
     Custom,
@@ -28,6 +29,7 @@ pub enum Tier {
 }
 
 impl Tier {
+    /// An object's tier.
     pub fn of(id: &ObjectId) -> Self {
         match id.kind_key() {
             _ if id.is_namespace_or_crd() => Self::Foundation,

@@ -22,6 +22,7 @@ pub struct Claimable<'a> {
     pub id: &'a ObjectId,
     /// Its kind's plural name.
     pub plural: &'a str,
+    /// Where the object is declared.
     pub origin: &'a Origin,
 }
 
@@ -98,6 +99,7 @@ impl TenantNamespaces {
         };
     }
 
+    /// Whether a tenant can reach the namespace.
     pub fn contains(&self, namespace: &str) -> bool {
         !namespace.is_empty()
             && (self.names.contains(namespace)

@@ -39,9 +39,11 @@ pub struct Config {
     pub source: Result<SourceSpec, Vec<Problem>>,
     /// Read apart from the rest, so that a mistake elsewhere does not stop drift repair.
     pub drift: DriftConfig,
+    /// How long an object may wait before that is an error.
     pub reconcile_timeout: Duration,
     /// Whether to create a namespace that objects name and nobody declares.
     pub implicit_namespaces: bool,
+    /// The webhooks to notify.
     pub notify: Vec<Recipient>,
     /// The fields that are accepted and have no effect.
     pub ignored: Vec<String>,
@@ -81,6 +83,7 @@ enum SpecError {
 }
 
 impl Config {
+    /// Reads a RootSync's spec. It never fails: mistakes are in [`Config::source`].
     pub fn of(sync: &Object) -> Self {
         let mut value = sync.0["spec"].clone();
         let mut ignored = remove_ignored(&mut value);

@@ -15,12 +15,15 @@ pub const SYNC_REQUESTED: &str = "tandem.gitops/sync-requested";
 /// The annotations' values.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Requests {
+    /// The approval's ID, or nothing.
     pub approved: String,
+    /// Who wrote the approval.
     pub approved_by: Attribution,
     /// A value that is not a time pauses nothing, so that a typo cannot stop drift repair forever.
     pub paused_until: Option<Timestamp>,
     /// Who has set or removed the pause.
     pub paused_by: Attribution,
+    /// The value that the last `sync` wrote, or nothing.
     pub sync: String,
 }
 
@@ -36,6 +39,7 @@ impl Requests {
         }
     }
 
+    /// Whether a pause lasts now.
     pub fn is_paused(&self) -> bool {
         self.pause_left().is_some()
     }

@@ -18,13 +18,21 @@ pub const DELETION_POLICY: &str = "configsync.gke.io/deletion-propagation-policy
 
 /// A RootSync or RepoSync as the API server stores it.
 pub struct RootSync {
+    /// Its identity.
     pub id: ObjectId,
+    /// Its UID.
     pub uid: String,
+    /// The version that was read.
     pub resource_version: String,
+    /// When it was created.
     pub created_at: String,
+    /// All its finalizers.
     pub finalizers: Vec<String>,
+    /// What its deletion would do to its objects.
     pub deletion_policy: DeletionPolicy,
+    /// What its worker reacts to.
     pub settings: Settings,
+    /// Its stored status.
     pub status: Status,
 }
 
@@ -33,14 +41,19 @@ pub struct RootSync {
 pub struct Settings {
     /// The RootSync, as its Events name it.
     pub reference: ObjectReference,
+    /// The owner that its objects' markers name.
     pub owner: Owner,
+    /// The spec's generation.
     pub generation: i64,
+    /// The spec.
     pub config: Config,
     /// A RepoSync always has [`Permissions::BoundRoles`].
     pub permissions: Permissions,
     /// What a RepoSync may fetch. It does not limit a RootSync.
     pub allowed_repos: AllowedRepos,
+    /// What the commands have requested.
     pub requests: Requests,
+    /// Whether it has [`FINALIZER`].
     pub has_finalizer: bool,
     /// Set once the RootSync's deletion has begun.
     pub deletion: Option<DeletionPolicy>,
@@ -110,6 +123,7 @@ impl RootSync {
         }
     }
 
+    /// Its `metadata.name`.
     pub fn name(&self) -> &str {
         &self.id.name
     }

@@ -70,8 +70,13 @@ pub struct DriftSpec {
     pub tolerate: Vec<Tolerated>,
 }
 
+/// What is done about drift.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[allow(
+    missing_docs,
+    reason = "a comment on a variant would change the CRD's schema"
+)]
 pub enum DriftMode {
     #[default]
     Revert,
@@ -104,6 +109,7 @@ pub struct Tolerated {
     pub paths: Vec<String>,
 }
 
+/// A webhook.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Recipient {

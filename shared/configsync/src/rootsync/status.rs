@@ -16,26 +16,40 @@ const MESSAGE_LIMIT: usize = 2000;
 
 /// The types of the conditions.
 pub mod conditions {
+    /// Never true. It exists for tools that wait for it to be false.
     pub const RECONCILING: &str = "Reconciling";
+    /// Objects are being applied, or are waiting.
     pub const SYNCING: &str = "Syncing";
+    /// There is an error.
     pub const STALLED: &str = "Stalled";
+    /// Every declared object exists and is healthy.
     pub const HEALTHY: &str = "Healthy";
+    /// Nothing is applied or repaired for now.
     pub const PAUSED: &str = "Paused";
+    /// Deletions wait for approval.
     pub const DELETIONS_HELD: &str = "DeletionsHeld";
+    /// Drift was left in place.
     pub const DRIFTED: &str = "Drifted";
+    /// Another writer keeps changing an object.
     pub const FIGHTING: &str = "Fighting";
+    /// The spec has fields with no effect.
     pub const FIELDS_IGNORED: &str = "FieldsIgnored";
+    /// A manifest was applied despite a mistake.
     pub const MANIFEST_WARNING: &str = "ManifestWarning";
+    /// The resource is being deleted.
     pub const FINALIZING: &str = "ReconcilerFinalizing";
 
     /// The reason of [`SYNCING`] when only other RootSyncs are waited for.
     pub const WAITING_FOR_ROOTSYNCS: &str = "WaitingForRootSyncs";
 }
 
+/// The status of a RootSync or a RepoSync.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Status {
+    /// The generation of the spec that it reflects.
     pub observed_generation: i64,
+    /// Who syncs it: the engine, or the account that it acts as.
     pub reconciler: String,
     /// The last commit that was applied in full.
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -43,24 +57,35 @@ pub struct Status {
     /// The last request to sync that the rest of this status answers.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub last_handled_request: String,
+    /// Fetching.
     pub source: Stage,
+    /// Rendering.
     pub rendering: Stage,
+    /// Applying.
     pub sync: Stage,
+    /// See [`conditions`].
     pub conditions: Vec<Condition>,
     /// How many objects the inventory has.
     pub objects: usize,
+    /// The objects that wait for something.
     #[serde(skip_serializing_if = "Notes::is_empty")]
     pub waiting: Notes,
+    /// The declared objects that are not healthy.
     #[serde(skip_serializing_if = "Notes::is_empty")]
     pub unhealthy: Notes,
+    /// The deleted objects that wait for their finalizers.
     #[serde(skip_serializing_if = "Notes::is_empty")]
     pub terminating: Notes,
+    /// The objects that have left the source, and that an Application still uses.
     #[serde(skip_serializing_if = "Notes::is_empty")]
     pub retained: Notes,
+    /// The objects whose drift was left in place.
     #[serde(skip_serializing_if = "Notes::is_empty")]
     pub drifted: Notes,
+    /// The objects that another writer keeps changing.
     #[serde(skip_serializing_if = "Notes::is_empty")]
     pub fights: Notes,
+    /// The deletions that wait for approval.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held_deletions: Option<HeldDeletions>,
     /// The latest release of each chart that has hooks.
@@ -72,16 +97,22 @@ pub struct Status {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Stage {
+    /// The commit, chart version or digest.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub commit: String,
+    /// When the stage last changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_update: Option<String>,
+    /// Where the source is.
     #[serde(flatten)]
     pub location: Location,
+    /// How the stage went, in Config Sync's words.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub message: String,
+    /// The first errors.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub errors: Vec<ErrorEntry>,
+    /// How many errors there are.
     pub error_summary: ErrorSummary,
 }
 
@@ -89,10 +120,13 @@ pub struct Stage {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Location {
+    /// For a Git repository.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub git_status: Option<GitStatus>,
+    /// For a chart.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub helm_status: Option<HelmStatus>,
+    /// For an image.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub oci_status: Option<OciStatus>,
 }
@@ -101,8 +135,11 @@ pub struct Location {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct HelmStatus {
+    /// The chart repository.
     pub repo: String,
+    /// The chart's name.
     pub chart: String,
+    /// The version or range.
     pub version: String,
 }
 
@@ -110,7 +147,9 @@ pub struct HelmStatus {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct OciStatus {
+    /// The image's reference.
     pub image: String,
+    /// The folder.
     pub dir: String,
 }
 
@@ -118,9 +157,13 @@ pub struct OciStatus {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct GitStatus {
+    /// The repository's address.
     pub repo: String,
+    /// The revision, or `HEAD`.
     pub revision: String,
+    /// The branch.
     pub branch: String,
+    /// The folder.
     pub dir: String,
 }
 
@@ -160,17 +203,25 @@ pub struct ErrorSummary {
     error_count_after_truncation: usize,
 }
 
+/// One of the [`conditions`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Condition {
+    /// Which it is.
     pub r#type: String,
+    /// `True`, `False` or `Unknown`.
     pub status: String,
+    /// The cause, in a word.
     pub reason: String,
+    /// The cause, for a person.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub message: String,
+    /// The commit that it is about.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub commit: String,
+    /// When it last changed at all.
     pub last_update_time: Option<String>,
+    /// When its status last changed.
     pub last_transition_time: Option<String>,
 }
 
@@ -178,7 +229,9 @@ pub struct Condition {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Notes {
+    /// How many there are.
     pub total: usize,
+    /// The first of them.
     pub objects: Vec<Note>,
 }
 
@@ -190,12 +243,15 @@ pub struct Note {
     pub message: String,
 }
 
+/// What an approval would delete.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct HeldDeletions {
+    /// The commit that removed them.
     pub commit: String,
     /// The value of the annotation that approves exactly these.
     pub approval: String,
+    /// The objects.
     #[serde(flatten)]
     pub held: Notes,
 }
@@ -209,6 +265,7 @@ fn cut(text: String) -> String {
 }
 
 impl HeldDeletions {
+    /// The planner's request, as the status shows it.
     pub fn new(commit: &str, request: &Request) -> Self {
         let total = request.items.len();
         let objects = request.items.iter().take(HELD_LISTED).map(|item| Note {
@@ -232,6 +289,7 @@ impl HeldDeletions {
 }
 
 impl Notes {
+    /// Whether there are none.
     pub fn is_empty(&self) -> bool {
         self.total == 0
     }
@@ -256,6 +314,7 @@ impl FromIterator<(ObjectId, String)> for Notes {
 }
 
 impl Stage {
+    /// A stage with these errors.
     pub fn new(commit: &str, location: &Location, problems: &[Problem]) -> Self {
         let errors: Vec<_> = problems
             .iter()
@@ -304,6 +363,7 @@ impl ErrorEntry {
 }
 
 impl Condition {
+    /// A condition with no times yet.
     pub fn new(r#type: &str, is_true: bool, reason: &str, message: impl Into<String>) -> Self {
         let status = if is_true { "True" } else { "False" }.into();
         Self {
@@ -334,6 +394,7 @@ impl Status {
             .find(|condition| condition.r#type == r#type && condition.status == "True")
     }
 
+    /// The listed errors of every stage.
     pub fn errors(&self) -> impl Iterator<Item = &ErrorEntry> {
         [&self.source, &self.rendering, &self.sync]
             .into_iter()

@@ -7,10 +7,13 @@ pub(crate) mod stored;
 mod transport;
 mod write;
 
+use std::collections::BTreeMap;
 use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 use serde::Deserialize;
+use serde_json::{Map, Value, value::RawValue};
+use tandem_manifest::yaml::MAX_DEPTH;
 use tokio::sync::Semaphore;
 use url::form_urlencoded;
 
@@ -156,4 +159,43 @@ pub(crate) fn with_query(path: String, pairs: &[(&str, &str)]) -> String {
 pub(crate) fn parse<'a, T: Deserialize<'a>>(response: &'a [u8]) -> Result<T, Error> {
     serde_json::from_slice(response)
         .map_err(|_| Error::Unreachable("its answer is not the expected JSON".into()))
+}
+
+/// One of many objects in a response. What is nested too deeply to parse reads as null, so that one
+/// object cannot make its whole kind unreadable.
+pub(crate) fn parse_object(object: &RawValue) -> Result<Map<String, Value>, Error> {
+    parse(object.get().as_bytes()).or_else(|error| match to_depth(object, MAX_DEPTH) {
+        Ok(Value::Object(fields)) => Ok(fields),
+        _ => Err(error),
+    })
+}
+
+fn to_depth(value: &RawValue, depth: usize) -> Result<Value, Error> {
+    let text = value.get().as_bytes();
+    match text.first() {
+        Some(b'{' | b'[') if depth == 0 => Ok(Value::Null),
+        Some(b'{') => parse::<BTreeMap<String, &RawValue>>(text)?
+            .into_iter()
+            .map(|(name, field)| Ok((name, to_depth(field, depth - 1)?)))
+            .collect(),
+        Some(b'[') => parse::<Vec<&RawValue>>(text)?
+            .into_iter()
+            .map(|item| to_depth(item, depth - 1))
+            .collect(),
+        _ => parse(text),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_object_that_is_nested_too_deeply_keeps_its_other_fields() {
+        let deep = format!("{}1{}", r#"{"a": ["#.repeat(500), "]}".repeat(500));
+        let text = format!(r#"{{"metadata": {{"name": "x"}}, "spec": {deep}, "z": [1]}}"#);
+        let object = parse_object(parse(text.as_bytes()).unwrap()).unwrap();
+        assert_eq!(object["metadata"]["name"], "x");
+        assert_eq!(object["z"][0], 1);
+    }
 }

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 use tandem_manifest::{Object, ObjectId};
 
-use super::{Cluster, Kind, parse, transport::Call, with_query};
+use super::{Cluster, Kind, parse, parse_object, transport::Call, with_query};
 use crate::Error;
 
 const PAGE_SIZE: &str = "250";
@@ -179,7 +179,7 @@ impl Cluster {
 
 /// The items of a built-in kind's list have no `apiVersion` or `kind`.
 fn list_item(kind: &Kind, item: &RawValue) -> Result<Object, Error> {
-    let mut fields: serde_json::Map<String, Value> = parse(item.get().as_bytes())?;
+    let mut fields = parse_object(item)?;
     fields.insert("apiVersion".into(), kind.api_version.clone().into());
     fields.insert("kind".into(), kind.kind.clone().into());
     Ok(Object(fields.into()))

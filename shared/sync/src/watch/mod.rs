@@ -24,13 +24,14 @@ pub(crate) use pod_failure::is_workload;
 pub(crate) use pods::PodWatch;
 pub use reflector::Reflector;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 pub use summary::ObjectSummary;
 use tandem_manifest::Object;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use crate::{
     Cluster, Error, Kind, backoff,
-    cluster::{parse, with_query},
+    cluster::{parse, parse_object, with_query},
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
@@ -125,9 +126,10 @@ enum WatchState {
 
 /// One line of a watch's response.
 #[derive(Deserialize)]
-struct WatchLine {
+struct WatchLine<'a> {
     r#type: String,
-    object: Object,
+    #[serde(borrow)]
+    object: &'a RawValue,
 }
 
 /// Lists and watches until dropped, starting over after any failure. The kind need not exist yet.
@@ -250,6 +252,7 @@ async fn watch(
         };
         cluster.keepalive().record_activity();
         let WatchLine { r#type, object } = parse(line.as_bytes())?;
+        let object = Object(parse_object(object)?.into());
         if r#type == "ERROR" {
             let status = object.0["code"]
                 .as_u64()

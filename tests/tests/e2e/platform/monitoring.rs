@@ -139,6 +139,9 @@ pub async fn the_engines_export_what_the_queries_use(
             json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec});
         cluster.create(&Object(object)).await?;
     }
+    let reposync = "{apiVersion: configsync.gke.io/v1beta1, kind: RepoSync, \
+                    metadata: {name: monitored}, spec: {}}";
+    cluster.apply_in("tenant-storefront", reposync).await?;
     cluster
         .delete("Service", "tenant-storefront", "web")
         .await?;
@@ -166,6 +169,12 @@ pub async fn the_engines_export_what_the_queries_use(
         text: "{{owner}}".into(),
     };
     assert_eq!(unknown_in(&wrong, &found, &manual).len(), 4);
+    cluster
+        .delete("RepoSync", "tenant-storefront", "monitored")
+        .await?;
+    cluster
+        .wait_gone("RepoSync", "tenant-storefront", "monitored")
+        .await?;
     for (kind, _) in objects {
         cluster.delete(kind, TENANT_NAMESPACE, "monitored").await?;
         cluster

@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use futures::future::join_all;
-use tandem_manifest::{GroupKind, Problem, kinds::Scope};
+use futures::{StreamExt, stream};
+use tandem_manifest::{GroupKind, Problem, code, kinds::Scope};
 use tandem_sync::{Cluster, Error};
 
 use crate::{
@@ -11,6 +11,10 @@ use crate::{
     desired::{Declared, Desired},
     rootsync::Location,
 };
+
+/// Discovery uses the engine's own account, so one source must not fill that account's queue.
+const CONCURRENT_LOOKUPS: usize = 8;
+const MAX_KINDS: usize = 2000;
 
 /// The last good commit.
 pub struct Goal {
@@ -29,6 +33,10 @@ impl Goal {
         location: &Location,
         declared: &Arc<Declared>,
     ) -> Result<Self, Vec<Problem>> {
+        if declared.external_kinds().len() > MAX_KINDS {
+            let message = format!("the objects are of over {MAX_KINDS} kinds; split the source");
+            return Err(vec![Problem::new(code::TOO_LARGE, message)]);
+        }
         let discovery = discover(worker.applier.cluster(), declared).await;
         Ok(Self {
             commit: commit.clone(),
@@ -48,13 +56,15 @@ pub struct Discovery {
     pub errors: BTreeMap<GroupKind, Error>,
 }
 
+/// Looks up the kinds that a commit uses and does not define.
 pub async fn discover(cluster: &Cluster, declared: &Declared) -> Discovery {
     let mut lookups = Vec::new();
     for (kind, version) in declared.external_kinds() {
         lookups.push(async move { (cluster.kind_in_any_version(version, &kind.kind).await, kind) });
     }
     let mut discovery = Discovery::default();
-    for (result, kind) in join_all(lookups).await {
+    let mut results = stream::iter(lookups).buffer_unordered(CONCURRENT_LOOKUPS);
+    while let Some((result, kind)) = results.next().await {
         match result {
             Ok(found) => {
                 let scope = Scope {

@@ -8,46 +8,67 @@ use super::{GROUP, items, text};
 /// The default is a project that does not exist, and so has no entry in any list.
 #[derive(Default)]
 pub struct AppProject<'a> {
+    /// The project's name.
     pub name: &'a str,
+    /// The namespace that the project is in.
     pub namespace: &'a str,
     /// Patterns. An entry that is not a string is `None`.
     pub source_repos: Vec<Option<&'a str>>,
     /// Patterns. An entry that is not a string is `None`.
     pub source_namespaces: Vec<Option<&'a str>>,
+    /// Where it may deploy.
     pub destinations: Vec<Destination<'a>>,
     /// The ServiceAccounts that the tenant engine impersonates, as namespace and name.
     pub service_accounts: Vec<(&'a str, &'a str)>,
+    /// Its roles.
     pub roles: Vec<ProjectRole<'a>>,
+    /// Whether only the project's own clusters are permitted.
     pub permits_only_own_clusters: bool,
     spec: Option<&'a Value>,
 }
 
 /// Each field is a pattern.
 pub struct Destination<'a> {
+    /// A pattern for the cluster's URL.
     pub server: Option<&'a str>,
+    /// A pattern for the cluster's name.
     pub name: Option<&'a str>,
+    /// A pattern for the namespace.
     pub namespace: Option<&'a str>,
 }
 
 /// An entry of `spec.roles`. Its values are as written, for comparing two revisions.
 pub struct ProjectRole<'a> {
+    /// The role's name.
     pub name: &'a Value,
+    /// The groups that have it.
     pub groups: &'a [Value],
+    /// What it allows.
     pub policies: &'a [Value],
 }
 
 /// The lists in a project's `spec` that allow or forbid something.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ProjectList {
+    /// `sourceRepos`.
     SourceRepos,
+    /// `sourceNamespaces`.
     SourceNamespaces,
+    /// `destinations`.
     Destinations,
+    /// `destinationServiceAccounts`.
     DestinationServiceAccounts,
+    /// `clusterResourceWhitelist`.
     ClusterResourceWhitelist,
+    /// `clusterResourceBlacklist`.
     ClusterResourceBlacklist,
+    /// `namespaceResourceWhitelist`.
     NamespaceResourceWhitelist,
+    /// `namespaceResourceBlacklist`.
     NamespaceResourceBlacklist,
+    /// `signatureKeys`.
     SignatureKeys,
+    /// `syncWindows`.
     SyncWindows,
 }
 

@@ -6,11 +6,15 @@ use tandem_manifest::Object;
 
 use super::{GROUP, items, text};
 
+/// The parts of an ApplicationSet that decide what its Applications may do.
 pub struct ApplicationSet<'a> {
     /// `spec.goTemplate`.
     pub uses_go_templates: bool,
+    /// Its generators.
     pub generators: Vec<Generator<'a>>,
+    /// Its template.
     pub template: Template<'a>,
+    /// The patch that is applied to the template, or nothing.
     pub template_patch: &'a str,
     /// Whether its own template, or that of a generator at any depth, has a project.
     pub has_project: bool,
@@ -20,6 +24,7 @@ pub struct ApplicationSet<'a> {
 pub struct Generator<'a> {
     /// The key that names its type, such as `git`. Empty if the entry has none.
     pub key: &'a str,
+    /// Which generator it is.
     pub kind: GeneratorKind<'a>,
     /// More parameters, by name. Their values are templates.
     pub values: &'a Value,
@@ -27,41 +32,64 @@ pub struct Generator<'a> {
     pub template: Template<'a>,
 }
 
+/// The generators, with the fields that decide their parameters.
 pub enum GeneratorKind<'a> {
+    /// `clusters`.
     Clusters {
+        /// Whether all clusters are one element.
         flat_list: bool,
     },
+    /// `list`.
     List {
+        /// The elements.
         elements: &'a [Value],
+        /// More elements, as YAML text.
         elements_yaml: &'a str,
     },
+    /// `git`.
     Git {
+        /// The repository.
         repo_url: &'a str,
+        /// The prefix of the parameters about a path.
         path_param_prefix: &'a str,
+        /// Whether it reads files, and not only folders' names.
         reads_files: bool,
     },
+    /// `matrix`.
     Matrix {
+        /// The generators that it combines.
         generators: Vec<Generator<'a>>,
     },
+    /// `merge`.
     Merge {
+        /// The generators that it merges.
         generators: Vec<Generator<'a>>,
+        /// The parameters by which elements are matched.
         merge_keys: Vec<&'a str>,
     },
+    /// Any other generator.
     Other,
 }
 
 /// Fields of a template's `spec`. One that is absent or empty is `None`.
 pub struct Template<'a> {
+    /// `spec.project`.
     pub project: Option<TemplateField<'a>>,
+    /// `spec.destination.namespace`.
     pub destination_namespace: Option<TemplateField<'a>>,
+    /// `spec.source.repoURL`.
     pub source_repo_url: Option<TemplateField<'a>>,
+    /// `spec.sources`.
     pub sources: Option<TemplateField<'a>>,
 }
 
+/// One field of a template.
 pub enum TemplateField<'a> {
+    /// Text, which may hold template actions.
     Text(&'a str),
     /// Each source's `repoURL`.
     Sources(Vec<Option<&'a str>>),
+    /// It has the wrong type.
     Malformed,
 }
 

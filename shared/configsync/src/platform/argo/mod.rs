@@ -22,8 +22,14 @@ pub const GROUP: &str = "argoproj.io";
 
 /// An object of one of the tenant engine's kinds.
 pub enum Resource<'a> {
-    Application { project: &'a str },
+    /// An Application.
+    Application {
+        /// The project's name.
+        project: &'a str,
+    },
+    /// An ApplicationSet.
     ApplicationSet(ApplicationSet<'a>),
+    /// An AppProject.
     AppProject(AppProject<'a>),
 }
 

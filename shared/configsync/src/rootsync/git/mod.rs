@@ -84,6 +84,7 @@ pub struct SecretRef {
 /// All that is needed to get a RootSync's commit.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Upstream {
+    /// The repository, with its credentials.
     pub remote: Remote,
     /// `None` if the spec names neither a branch nor a revision.
     pub revision: Option<String>,

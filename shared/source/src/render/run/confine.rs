@@ -63,8 +63,11 @@ fn confine_thread(sandbox: &Sandbox) -> io::Result<FileIsolation> {
             tracing::warn!("the kernel has no Landlock, so it cannot hide files from renderers")
         });
     }
-    deny_sockets()
-        .map_err(|error| io::Error::other(format!("it cannot be kept off the network: {error}")))?;
+    deny_sockets().map_err(|error| {
+        io::Error::other(format!(
+            "it cannot be kept off the network: {error}; use a kernel with seccomp"
+        ))
+    })?;
     Ok(isolation)
 }
 

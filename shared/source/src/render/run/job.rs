@@ -127,6 +127,11 @@ impl Job {
                 ErrorKind::ArgumentListTooLong | ErrorKind::InvalidInput => invalid_option(
                     "a parameter is too long, or holds a NUL character; move it to a value file",
                 ),
+                // Confinement has failed, and the error says why.
+                ErrorKind::Other => Problem::new(
+                    code::RENDERER_UNAVAILABLE,
+                    format!("{name} cannot be started: {error}"),
+                ),
                 _ => Problem::new(
                     code::RENDERER_UNAVAILABLE,
                     format!(

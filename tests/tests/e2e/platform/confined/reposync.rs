@@ -302,7 +302,17 @@ async fn the_tenant_engine_gets_no_more_than_the_account_in_one_namespace(
     // The root engine would fill this Role in, if the RepoSync came to exist.
     let role = "{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, \
                 metadata: {name: 'tandem:reposync:next'}}";
-    deployer.apply_in(NS, role).await?;
+    assert_refused(
+        deployer.apply_in(NS, role).await,
+        "permissions that it grants",
+    );
+    let labelled = "{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, \
+                    metadata: {name: mine, labels: {tandem.gitops/rootsync-grant: x}}}";
+    assert_refused(
+        deployer.apply_in(NS, labelled).await,
+        "permissions that it grants",
+    );
+    cluster.apply_in(NS, role).await?;
     delegated.0["metadata"]["name"] = "next".into();
     delegated.0["roleRef"]["kind"] = "Role".into();
     delegated.0["roleRef"]["name"] = "tandem:reposync:next".into();
