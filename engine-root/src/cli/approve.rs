@@ -21,7 +21,7 @@ const RESULT_TIMEOUT: Duration = Duration::from_secs(20);
 #[derive(clap::Args)]
 pub struct Approve {
     /// The approval that `engine-root status` prints. The commit alone, or its first seven
-    /// characters, approves all that is held at it now
+    /// characters, or a chart's version, approves all that is held at it now
     #[arg(value_name = "COMMIT[/ID]")]
     approval: String,
     #[command(flatten)]
@@ -34,13 +34,9 @@ impl Approve {
             .approval
             .split_once('/')
             .unwrap_or((&self.approval, ""));
-        ensure!(
-            commit.len() >= SHORTEST_COMMIT,
-            "give at least {SHORTEST_COMMIT} characters of the commit"
-        );
         let selected = self.selection.find(connection).await?;
         let syncs = selected.syncs();
-        let (sync, deletions) = find_held(&syncs, commit)?;
+        let (sync, deletions) = find_held(&syncs, commit, id)?;
         ensure!(
             id.is_empty() || id == deletions.approval,
             "the held deletions have changed since {id} was shown; see `engine-root status`"
@@ -72,26 +68,47 @@ impl Approve {
 fn find_held<'a>(
     syncs: &'a [RootSync],
     commit: &str,
+    id: &str,
 ) -> anyhow::Result<(&'a RootSync, &'a HeldDeletions)> {
     let mut matching = Vec::new();
     let mut commits = Vec::new();
     for sync in syncs {
         if let Some(deletions) = &sync.status.held_deletions {
             commits.push(deletions.commit.as_str());
-            if deletions.commit.starts_with(&commit.to_lowercase()) {
+            if is_named(&deletions.commit, commit) {
                 matching.push((sync, deletions));
             }
         }
     }
+    // Several add-ons may be at one version.
+    if matching
+        .iter()
+        .any(|(_, deletions)| deletions.approval == id)
+    {
+        matching.retain(|(_, deletions)| deletions.approval == id);
+    }
     match matching[..] {
         [only] => Ok(only),
         [] if commits.is_empty() => bail!("no deletions are held"),
+        [] if commit.len() < SHORTEST_COMMIT && is_hex(commit) => {
+            bail!("give at least {SHORTEST_COMMIT} characters of the commit")
+        }
         [] => bail!(
             "no deletions are held at {commit}, but some are at {}; see `engine-root status`",
             commits.join(", ")
         ),
         _ => bail!("several RootSyncs hold deletions at this commit; choose one with --name"),
     }
+}
+
+/// A commit or a digest may be abbreviated, and a chart's version may not.
+fn is_named(held_at: &str, given: &str) -> bool {
+    let is_abbreviation = given.len() >= SHORTEST_COMMIT && is_hex(held_at);
+    held_at == given || (is_abbreviation && held_at.starts_with(&given.to_lowercase()))
+}
+
+fn is_hex(text: &str) -> bool {
+    text.chars().all(|c| c.is_ascii_hexdigit())
 }
 
 fn print_approved(sync: &RootSync, deletions: &HeldDeletions) -> anyhow::Result<()> {
@@ -127,5 +144,23 @@ async fn wait_until_handled(
             }
         }
         watch.changed().await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_named;
+
+    #[test]
+    fn a_commit_may_be_abbreviated_and_a_version_may_not() {
+        for (held_at, given, expected) in [
+            ("3f2a9c1e5d", "3F2A9C1", true),
+            ("3f2a9c1e5d", "3f2a9c", false),
+            ("1.0.0", "1.0.0", true),
+            ("1.0.0-RC1", "1.0.0-RC1", true),
+            ("10.20.30", "10.20.3", false),
+        ] {
+            assert_eq!(is_named(held_at, given), expected, "{given}");
+        }
     }
 }

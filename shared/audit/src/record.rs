@@ -75,6 +75,8 @@ pub enum Action {
     SyncTerminated,
     /// An Application was deleted, through the API
     ApplicationDeleted,
+    /// A deleted RootSync or RepoSync has deleted or released its objects
+    SyncFinalized,
     /// An action was run on a Rollout, through the API
     RolloutActionRun,
     /// Records were dropped before the sink got them; only the sink gets this

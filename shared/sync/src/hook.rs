@@ -1,4 +1,5 @@
-//! What a hook is to both engines: how one run is marked, when it has ended, and when it is deleted.
+//! What a hook is to both engines: how one run is marked, when it has ended, and when it is
+//! deleted.
 //!
 //! A hook carries the name of its run, so a restart finds it rather than starts it again. A
 //! finalizer keeps it until its result is stored, whatever its time to live. The requests are

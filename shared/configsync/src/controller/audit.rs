@@ -3,18 +3,23 @@
 //! Each is reported as state, and the history knows what is new. So a restart repeats nothing, and
 //! what a crash has kept from being recorded is recorded after it.
 
-use std::{collections::BTreeMap, mem, sync::Arc};
+use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tandem_audit::{Action, Actor, NewRecord, Recorder, Resource, Revision, Trail};
 use tandem_manifest::ObjectId;
 use tandem_sync::applier;
-use tokio::{sync::watch, time::timeout};
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout},
+};
 
 use crate::rootsync::{HeldDeletions, Requests, Settings, Stage, Status, conditions};
 
 const COMMIT: &str = "commit";
 const PAUSE: &str = "pause";
+/// Changes are only in memory until they are recorded, so they wait no longer for their commit.
+const RECORDED_WITHIN: Duration = Duration::from_secs(10);
 
 /// What was done to each object.
 type Changes = BTreeMap<ObjectId, String>;
@@ -32,6 +37,8 @@ struct Progress {
     recent: Changes,
     /// The changes for `revision` that no record lists yet.
     unrecorded: Changes,
+    /// When those are to be recorded, even if the commit is not finished.
+    due: Option<Instant>,
     revision: Revision,
     held: Option<NewRecord>,
 }
@@ -90,10 +97,16 @@ impl Auditor {
     }
 
     /// `is_stalled` is true once errors have lasted, so that the commit may never be finished.
-    pub fn status_changed(&self, before: &Status, after: &Status, is_stalled: bool) {
+    /// Returns the time at which it must be called again.
+    pub fn status_changed(
+        &self,
+        before: &Status,
+        after: &Status,
+        is_stalled: bool,
+    ) -> Option<Instant> {
         // Until then the status repeats what was stored, which others may have written.
         if !has_good_commit(after) {
-            return;
+            return None;
         }
         let mut progress = self.progress.lock();
         let revision = revision(&after.sync);
@@ -113,6 +126,8 @@ impl Auditor {
             self.record_finished(&mut progress, is_repeat);
         } else if is_stalled && let Some(error) = after.sync.errors.first() {
             self.record_unfinished(&mut progress, &error.error_message);
+        } else if progress.due.is_some_and(|due| due <= Instant::now()) {
+            self.record_unfinished(&mut progress, "the rest is waiting");
         }
         // An unfinished reconcile may not have decided on the deletions.
         if is_finished || after.held_deletions.is_some() {
@@ -120,6 +135,24 @@ impl Auditor {
             progress.held = held.map(|held| held_record(held, &progress.revision));
             self.trail.observe_held(progress.held.clone());
         }
+        if !progress.unrecorded.is_empty() {
+            progress
+                .due
+                .get_or_insert_with(|| Instant::now() + RECORDED_WITHIN);
+        }
+        progress.due
+    }
+
+    /// The RootSync's deletion has ended. The record lists what that did, hooks included.
+    pub fn finalized(&self) {
+        let mut progress = self.progress.lock();
+        self.record_unfinished(&mut progress, "it was deleted");
+        let message = "it was deleted, and has deleted or released its objects";
+        let record = NewRecord::new(Action::SyncFinalized, Actor::engine(), message);
+        let record = record.with_changes(mem::take(&mut progress.recent));
+        let uid = self.settings.borrow().reference.uid.clone();
+        self.trail
+            .record_once(&format!("finalized/{}", uid.unwrap_or_default()), record);
     }
 
     fn record_finished(&self, progress: &mut Progress, is_repeat: bool) {
@@ -143,8 +176,15 @@ impl Auditor {
     }
 }
 
+impl Drop for Auditor {
+    fn drop(&mut self) {
+        self.record_unfinished(&mut self.progress.lock(), "its worker has stopped");
+    }
+}
+
 impl Progress {
     fn take_record(&mut self, action: Action, message: String) -> NewRecord {
+        self.due = None;
         let mut record = NewRecord::new(action, Actor::engine(), message);
         record.details.revisions = vec![self.revision.clone()];
         record.with_changes(mem::take(&mut self.unrecorded))

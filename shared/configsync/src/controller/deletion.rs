@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use tandem_manifest::{Object, ObjectId, Owner, claims};
 use tandem_prune::{Batch, Entry, Node, Policy, Reason, Role};
-use tandem_sync::{Target, drift, prune};
+use tandem_sync::{Target, completion::runs_to_completion, drift, prune};
 
 use super::ENGINE;
 use crate::{
@@ -181,6 +181,11 @@ impl prune::EngineRules for Rules<'_> {
         for (sync, desired) in &self.others {
             for target in &desired.targets {
                 add(&target.id, sync);
+            }
+            // A workload may need an install hook, which its next owner will not run again.
+            let hooks = desired.releases.iter().flat_map(|release| &release.hooks);
+            for hook in hooks.filter(|hook| !runs_to_completion(&hook.target.id)) {
+                add(&hook.target.id, sync);
             }
         }
         if let Some(desired) = self.desired {

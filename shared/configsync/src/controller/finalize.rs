@@ -105,6 +105,8 @@ fn is_finished(worker: &Worker, outcome: &Outcome) -> bool {
 
 async fn finish(worker: &Worker) -> Result<(), Error> {
     worker.applier.discard().await?;
+    // The worker is stopped as soon as the RootSync is gone.
+    worker.reporter.finalized();
     remove_finalizer(worker).await
 }
 

@@ -15,7 +15,7 @@ use tandem_manifest::{ObjectId, Owner};
 use tandem_sync::Applier;
 
 use super::{applier, identity::Identity, worker::Worker};
-use crate::desired::Desired;
+use crate::{desired::Desired, rootsync::Config};
 
 /// Every RootSync that exists, by name, with its worker once that has read its inventory.
 #[derive(Clone, Default)]
@@ -89,6 +89,29 @@ impl WorkerRegistry {
                 Some((name, worker.desired()?))
             })
             .collect()
+    }
+
+    /// Whether a RootSync of this name has a worker.
+    pub fn has_worker(&self, name: &str) -> bool {
+        let worker = self.0.lock().get(name).cloned();
+        worker.is_some_and(|worker| worker.strong_count() > 0)
+    }
+
+    /// The name and spec of each other worker in the caller's namespace that cannot take objects
+    /// over now, because it has read no commit or has `roleRefs`. It leaves out those being
+    /// deleted.
+    pub fn unable_to_take_over(&self, caller: &Worker) -> Vec<(String, Config)> {
+        let mut found = Vec::new();
+        for (name, worker) in self.others(caller.name()) {
+            if let Some(worker) = worker
+                && worker.namespace() == caller.namespace()
+                && (worker.desired().is_none() || worker.identity == Identity::RoleRefs)
+                && !worker.settings().is_deleting()
+            {
+                found.push((name, worker.settings().config.clone()));
+            }
+        }
+        found
     }
 
     /// The prune candidates that are in the inventory of a RootSync that has yet to read its

@@ -132,7 +132,7 @@ impl Reporter {
         self.announce("FightDetected", Some(id), advice);
     }
 
-    /// Returns the time at which it must be called again, to announce a stall that lasts.
+    /// Returns the time at which it must be called again, to report a stall or a wait that lasts.
     pub fn status_changed(&self, before: &Status, after: &Status) -> Option<Instant> {
         self.series.set_gauges(after);
         if after.last_synced_commit != before.last_synced_commit {
@@ -162,8 +162,13 @@ impl Reporter {
         }
         let stall_due = self.track_stall(after);
         let is_stalled = matches!(*self.stall.lock(), Stall::Announced);
-        self.auditor.status_changed(before, after, is_stalled);
-        stall_due
+        let audit_due = self.auditor.status_changed(before, after, is_stalled);
+        stall_due.into_iter().chain(audit_due).min()
+    }
+
+    /// The RootSync's deletion has ended.
+    pub fn finalized(&self) {
+        self.auditor.finalized();
     }
 
     fn track_stall(&self, status: &Status) -> Option<Instant> {

@@ -4,7 +4,11 @@ use tandem_manifest::{Manifest, Object, Problem, code, ownership::MANAGED};
 use tandem_prune::DELETION;
 use tandem_sync::{Target, drift::ADDITIONS, hook::HELM_RESOURCE_POLICY};
 
-use crate::rootsync;
+use super::restrictions;
+use crate::{
+    platform::is_local_config,
+    rootsync::{self, DELETION_POLICY},
+};
 
 /// `enabled` deletes and creates the object when an immutable field changes.
 pub const RECREATE: &str = "tandem.gitops/recreate";
@@ -23,7 +27,8 @@ const DETACH: [(&str, &str); 3] = [
 ];
 
 /// A misspelt value must not read as no value: `detach` guards against deletion.
-const VALUES: [(&str, &[&str]); 7] = [
+const VALUES: [(&str, &[&str]); 8] = [
+    (DELETION_POLICY, &["Foreground", "Orphan"]),
     (MANAGED, &["disabled", "enabled"]),
     (LIFECYCLE_DELETION, &["detach"]),
     (ON_REMOVE, &["keep", "delete"]),
@@ -56,10 +61,16 @@ pub fn check(manifest: &Manifest) -> Vec<Problem> {
         );
         problems.push(Problem::new(code::INVALID_DIRECTIVE, message));
     }
-    if let Some(field) = rootsync::role_refs::blank_field(object) {
+    if let Some(field) = restrictions::blank(object) {
         let message = format!(
-            "{field} has no value, which would widen the RootSync's permissions; give it one, or \
-             remove the field"
+            "{field} has no value, and so would restrict nothing; give it one, or remove the field"
+        );
+        problems.push(Problem::new(code::INVALID_DIRECTIVE, message));
+    }
+    if rootsync::is_rootsync(object) && object.namespace().is_empty() && !is_local_config(object) {
+        let message = format!(
+            "it names no namespace, and the engine reads only its own; set metadata.namespace to {}",
+            rootsync::NAMESPACE
         );
         problems.push(Problem::new(code::INVALID_ROOTSYNC, message));
     }

@@ -11,6 +11,7 @@ pub mod directives;
 mod draft;
 pub mod order;
 pub mod release;
+mod restrictions;
 
 #[cfg(test)]
 mod tests;

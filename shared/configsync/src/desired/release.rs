@@ -14,6 +14,8 @@ use tandem_sync::{
     order::rank,
 };
 
+use super::order::Tier;
+
 /// One chart's output, if it has hooks.
 pub struct Release {
     /// The value of its objects' [`RELEASE`] annotation.
@@ -132,6 +134,20 @@ impl Release {
         }
         hooks.reverse();
         hooks
+    }
+
+    /// The namespace of its first workload, or else of its first object that has one.
+    pub fn namespace(&self) -> &str {
+        let ids = || self.objects.iter().map(|target| &target.id);
+        let workload = ids().find(|id| Tier::of(id) == Tier::Workload);
+        let first = workload.or_else(|| ids().find(|id| !id.namespace.is_empty()));
+        first.map_or("", |id| &id.namespace)
+    }
+
+    /// Whether it has moved all its objects out of a namespace.
+    pub fn has_left(&self, namespace: &str) -> bool {
+        let mut objects = self.objects.iter();
+        !namespace.is_empty() && objects.all(|target| target.id.namespace != namespace)
     }
 
     /// Whether it has hooks that run when it is deleted.

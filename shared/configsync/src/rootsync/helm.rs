@@ -12,6 +12,7 @@ use tandem_source::render::Access;
 
 use super::{
     registry::{LoginSpec, check_address, invalid},
+    role_refs::is_namespace_name,
     source,
 };
 
@@ -106,6 +107,10 @@ impl HelmSpec {
         files.map(|file| file.name.as_str()).collect()
     }
 
+    pub(super) fn release_namespace(&self) -> &str {
+        first_given(&[&self.deploy_namespace, &self.namespace, "default"])
+    }
+
     /// Finds what is wrong whatever the Secrets and ConfigMaps hold.
     pub(super) fn check(&self) -> Result<(), Problem> {
         check_address("spec.helm.repo", &self.repo)?;
@@ -115,6 +120,12 @@ impl HelmSpec {
         if !self.namespace.is_empty() && !self.deploy_namespace.is_empty() {
             return Err(invalid(
                 "spec.helm has both namespace and deployNamespace; keep deployNamespace",
+            ));
+        }
+        if !is_namespace_name(self.release_namespace()) {
+            return Err(invalid(
+                "the namespace in spec.helm is not a namespace's name; use lower-case letters, \
+                 digits and -",
             ));
         }
         if self.config_map_names().contains(&"") {
@@ -137,13 +148,6 @@ impl HelmSpec {
             file.merge_into(&mut values, config_maps)?;
         }
         merge(&mut values, self.values.clone());
-        let first_given = |names: &[&str]| {
-            let mut names = names.iter().map(|name| name.trim());
-            names
-                .find(|name| !name.is_empty())
-                .unwrap_or_default()
-                .into()
-        };
         Ok(HelmUpstream {
             repo: self.repo.trim().into(),
             chart: self.chart.trim().into(),
@@ -153,8 +157,8 @@ impl HelmSpec {
             },
             access: self.login.access(SECTION, secrets)?,
             options: ChartOptions {
-                release_name: first_given(&[&self.release_name, DEFAULT_RELEASE_NAME]),
-                namespace: first_given(&[&self.deploy_namespace, &self.namespace, "default"]),
+                release_name: first_given(&[&self.release_name, DEFAULT_RELEASE_NAME]).into(),
+                namespace: self.release_namespace().into(),
                 sets_namespace: !self.deploy_namespace.is_empty(),
                 values,
                 include_crds: self.include_crds,
@@ -210,6 +214,11 @@ impl ValuesFileRef {
         }
         Ok(())
     }
+}
+
+fn first_given<'a>(names: &[&'a str]) -> &'a str {
+    let mut names = names.iter().map(|name| name.trim());
+    names.find(|name| !name.is_empty()).unwrap_or_default()
 }
 
 /// Merges as Helm merges values files. A null stays, so that it removes the chart's default.
@@ -278,6 +287,7 @@ mod tests {
                 "gcpServiceAccountEmail",
             ),
             (json!({"namespace": "a", "deployNamespace": "b"}), "both"),
+            (json!({"deployNamespace": "X_y"}), "not a namespace's name"),
             (json!({"period": "1"}), "spec.helm.period"),
             (file("other", ""), "does not exist"),
             (file("files", ""), "no key values.yaml"),

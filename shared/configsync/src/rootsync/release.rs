@@ -15,6 +15,8 @@ pub struct ReleaseStatus {
     pub digest: String,
     /// Tells its hooks' runs from those of any other release, even one with the same digest.
     pub id: String,
+    /// A namespace that its objects are in. A release that has none there is another installation.
+    pub namespace: String,
     /// What it is doing.
     pub stage: ReleaseStage,
     /// What earlier releases had done, which decides between install and upgrade hooks.

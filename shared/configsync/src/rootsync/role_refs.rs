@@ -114,22 +114,7 @@ pub(super) fn faults(roles: &[RoleRef]) -> Vec<String> {
     faults
 }
 
-/// A field of a RootSync's `roleRefs` that is null, as when its last entry is commented out. The
-/// API server would store it as absent, so only the manifest shows the mistake.
-pub fn blank_field(manifest: &Object) -> Option<String> {
-    if !super::is_rootsync(manifest) {
-        return None;
-    }
-    let roles = manifest.0.pointer("/spec/override/roleRefs")?;
-    if roles.is_null() {
-        return Some(FIELD.into());
-    }
-    let has_blank_namespace = |role: &Value| role.get("namespace").is_some_and(Value::is_null);
-    let index = roles.as_array()?.iter().position(has_blank_namespace)?;
-    Some(format!("{FIELD}[{index}].namespace"))
-}
-
-fn is_namespace_name(text: &str) -> bool {
+pub(super) fn is_namespace_name(text: &str) -> bool {
     let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     (1..=63).contains(&text.len()) && text.chars().all(is_allowed)
 }
@@ -161,26 +146,6 @@ mod tests {
         RootSync::of(&Object(json!({"spec": spec})))
             .settings
             .permissions
-    }
-
-    #[test]
-    fn a_manifest_with_a_blank_role_or_namespace_is_refused() {
-        for (roles, is_refused) in [
-            ("", true),
-            ("[{kind: ClusterRole, name: admin, namespace: }]", true),
-            ("[{kind: ClusterRole, name: admin}]", false),
-        ] {
-            let text = format!(
-                "{{apiVersion: configsync.gke.io/v1beta1, kind: RootSync, metadata: {{name: a}}, \
-                 spec: {{override: {{roleRefs: {roles} }}}}}}"
-            );
-            let manifests = tandem_manifest::read::file("a.yaml", text.as_bytes()).unwrap();
-            assert_eq!(
-                blank_field(&manifests[0].object).is_some(),
-                is_refused,
-                "{roles}"
-            );
-        }
     }
 
     #[test]

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use tandem_manifest::{Object, Problem};
-use tandem_source::git::redact;
+use tandem_source::git::{redact, same_repository};
 
 use super::{
     GitStatus, HelmStatus, Location, OciStatus,
@@ -73,6 +73,22 @@ impl SourceSpec {
             Self::Helm(helm) => SourceUpstream::Helm(helm.upstream(&secrets, &config_maps)?),
             Self::Oci(oci) => SourceUpstream::Oci(oci.upstream(&secrets)?),
         })
+    }
+
+    /// Whether both are likely to give the same objects.
+    pub fn is_like(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Git(one), Self::Git(other)) => {
+                same_repository(&one.repo, &other.repo) && one.dir == other.dir
+            }
+            (Self::Helm(one), Self::Helm(other)) => {
+                one.chart == other.chart
+                    && one.release_name == other.release_name
+                    && one.release_namespace() == other.release_namespace()
+            }
+            (Self::Oci(one), Self::Oci(other)) => one.image == other.image && one.dir == other.dir,
+            _ => false,
+        }
     }
 
     /// Makes it name one commit, chart version or digest. A repository with signing keys is left as

@@ -15,8 +15,8 @@ codes! { "Fetching from Git and from registries";
     /// A credential, CA certificate, proxy URL or signing key is missing, malformed, or of the
     /// wrong type for the repository URL. Fix the setting that the message names.
     BAD_GIT_SETTINGS = 2005;
-    /// No branch, tag or commit matches the revision. Push it, or fix the revision. The engine
-    /// deletes nothing in the meantime.
+    /// No branch, tag, commit or version of a chart matches. Push it, or fix the revision or the
+    /// chart's name. The engine deletes nothing in the meantime.
     REVISION_NOT_FOUND = 2006;
     /// The revision matches both a branch and a tag, or more than one commit. Use
     /// `refs/heads/NAME`, `refs/tags/NAME` or the full commit ID.

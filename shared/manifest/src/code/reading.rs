@@ -51,8 +51,8 @@ codes! { "Reading and rendering manifests";
     /// A chart dependency, value file or Kustomize base is at a URL that this source may not use.
     /// Allow the URL in the AppProject's `sourceRepos`, or commit the files.
     REMOTE_REFUSED = 1204;
-    /// A chart, image or remote file could not be downloaded, or no chart version matches. The
-    /// engine retries. If the error persists, check the URL and the version.
+    /// A chart, image or remote file could not be downloaded. The engine retries. If the error
+    /// persists, check the URL and the version.
     DOWNLOAD_FAILED = 1205;
     /// One key of a Secret contains several generated values, and the text around them has changed
     /// so much that a value could end up in the wrong place. Nothing is applied. Remove and add

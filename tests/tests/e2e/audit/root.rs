@@ -1,11 +1,11 @@
 //! The root engine's records.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tandem_manifest::Object;
 use tandem_tests::{
     root::Root,
-    sandbox::{Access, ApiError, Fault, Mock, Program, Reply, Sandbox, eventually_eq},
+    sandbox::{Access, ApiError, Fault, Mock, Program, Reply, Sandbox, eventually, eventually_eq},
 };
 
 use super::{Expected, guard, history, is_refused, logged, records, use_sink, wait_delivered};
@@ -167,9 +167,23 @@ async fn records_outlast_a_crash_an_outage_of_the_sink_or_history_and_their_root
 
     cluster.delete("RootSync", &home, &root.name).await?;
     cluster.wait_gone("RootSync", &home, &root.name).await?;
-    assert_eq!(records(cluster, &flags).await, all);
+    let with_deletion = eventually("its deletion is recorded and delivered", async || {
+        let records = records(cluster, &flags).await;
+        ensure!(records.len() > all.len(), "{records:?}");
+        let undelivered = "tandem.gitops/audit=undelivered";
+        ensure!(
+            cluster
+                .select("ConfigMap", &home, undelivered)
+                .await?
+                .is_empty()
+        );
+        Ok(records)
+    })
+    .await;
+    assert_eq!(with_deletion[..all.len()], all);
+    assert_eq!(with_deletion[all.len()]["action"], "SyncFinalized");
     let newest = format!("{flags} --name {} --since 1h --limit 2", root.name);
-    assert_eq!(records(cluster, &newest).await, all[3..]);
+    assert_eq!(records(cluster, &newest).await, with_deletion[4..]);
 
     // Until a hundred more have been deleted.
     let histories = async || {

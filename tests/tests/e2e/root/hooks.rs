@@ -1,11 +1,13 @@
 //! The hooks of a RootSync's charts.
 
+use std::mem;
+
 use anyhow::{Result, ensure};
 use serde_json::json;
 use tandem_manifest::Object;
 use tandem_tests::{
     root::Root,
-    sandbox::{Audit, Behaviour, Sandbox, eventually_eq, throughout},
+    sandbox::{Audit, Behaviour, Sandbox, eventually, eventually_eq, throughout, unique},
 };
 
 use crate::root::{
@@ -265,5 +267,51 @@ async fn a_chart_in_a_kustomization_delays_and_reruns_only_its_own_release() -> 
             "a-announce"
         ]
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn renaming_an_addon_hands_it_over_and_moving_it_installs_it() -> Result<()> {
+    let root = Root::start(Sandbox::shared().await).await?;
+    let (cluster, ns) = (root.cluster, &root.ns);
+    let mut addon = Addon::new(&root);
+    addon.server.publish("db", "1.0.0", &CHART);
+    root.push(&[("addon.yaml", &addon.manifest(json!({})))]);
+    addon.synced("1.0.0").await?;
+    let deployment = cluster.get("Deployment", ns, "db").await?;
+
+    let audit = cluster.audit();
+    addon.server.set_down(true);
+    let old_name = mem::replace(&mut addon.name, unique("renamed"));
+    root.push(&[("addon.yaml", &addon.manifest(json!({})))]);
+    let waits = |sync: &Object| sync.0["status"].to_string().contains("may take over");
+    cluster
+        .wait("RootSync", &root.home, &old_name, waits)
+        .await?;
+    addon.server.set_down(false);
+    addon.synced("1.0.0").await?;
+    cluster.wait_gone("RootSync", &root.home, &old_name).await?;
+    assert_eq!(
+        steps(&root, &audit),
+        ["db-migrate", "db-check", "db-announce"]
+    );
+    assert_eq!(
+        cluster.get("Deployment", ns, "db").await?.uid(),
+        deployment.uid()
+    );
+    eventually("the old RootSync's end is recorded", async || {
+        let history = root
+            .command(&["history", "--engine", "root", "--name", &old_name])
+            .await;
+        ensure!(history.stdout.contains("SyncFinalized"), "{history}");
+        Ok(())
+    })
+    .await;
+
+    let elsewhere = cluster.namespace("moved").await?;
+    cluster.set_behaviour(&elsewhere, "db-setup", Behaviour::Hang);
+    let moved = addon.manifest(json!({"deployNamespace": elsewhere}));
+    root.push(&[("addon.yaml", &moved)]);
+    addon.mentions("waiting", "pre-install hook").await?;
     Ok(())
 }

@@ -1,5 +1,5 @@
-//! The source task: polls the repository, chart or image, and hands each new commit's objects to the
-//! sync task. A chart's version and an image's digest count as commits.
+//! The source task: polls the repository, chart or image, and hands each new commit's objects to
+//! the sync task. A chart's version and an image's digest count as commits.
 //!
 //! [`run`] polls, [`fetch`] gets a commit, and [`reader`] turns it into objects. The timing is
 //! [`tandem_sync::poll`]'s, with root's policy: each RootSync has a period of its own, every poll

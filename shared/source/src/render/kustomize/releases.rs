@@ -1,7 +1,7 @@
 //! Finds which objects in Kustomize's output belong to one release of a chart that has hooks.
 //!
-//! Kustomize tells which kustomization's `helmCharts` made an object. Within one kustomization, only
-//! the charts' own labels tell the releases apart.
+//! Kustomize tells which kustomization's `helmCharts` made an object. Within one kustomization,
+//! only the charts' own labels tell the releases apart.
 
 use std::collections::{BTreeMap, BTreeSet};
 

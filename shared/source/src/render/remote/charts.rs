@@ -442,7 +442,7 @@ impl AllowedUrl<'_> {
                 }
                 None => format!("{repository} has no chart {name}; check its spelling"),
             };
-            Problem::new(code::DOWNLOAD_FAILED, message)
+            Problem::new(code::REVISION_NOT_FOUND, message)
         })
     }
 }

@@ -195,8 +195,8 @@ impl Platform<'_> {
     }
 }
 
-/// What the tenant engine does as itself in a RepoSync's namespace: it follows that RepoSync, writes
-/// its status, finalizer and Events, and reads root's claims.
+/// What the tenant engine does as itself in a RepoSync's namespace: it follows that RepoSync,
+/// writes its status, finalizer and Events, and reads root's claims.
 fn reporting_rules(name: &str) -> Vec<Value> {
     let resources = ["reposyncs", "reposyncs/status"];
     let verbs = ["get", "list", "watch", "patch"];

@@ -14,7 +14,8 @@ const PLATFORM: Platform = Platform {
     cluster_name: Some("east"),
 };
 
-/// A RepoSync that was created in `year`, and that the RootSync `owner` declares unless it is empty.
+/// A RepoSync that was created in `year`, and that the RootSync `owner` declares unless it is
+/// empty.
 fn reposync(namespace: &str, name: &str, year: u32, owner: &str) -> Arc<Object> {
     let mut sync = Object(json!({
         "apiVersion": "configsync.gke.io/v1beta1",

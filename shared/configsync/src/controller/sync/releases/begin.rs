@@ -54,6 +54,7 @@ impl Reconcile<'_> {
         let mut new = ReleaseStatus {
             name: release.name.clone(),
             digest: release.digest.clone(),
+            namespace: release.namespace().into(),
             id: format!("{:08x}", fastrand::u32(..)),
             has_delete_hooks: release.has_delete_hooks(),
             ..ReleaseStatus::default()
@@ -66,7 +67,11 @@ impl Reconcile<'_> {
                 if !self.stop_current_hook(old).await? {
                     return Ok(None);
                 }
-                new.installed_before = old.installed();
+                if !release.has_left(&old.namespace) {
+                    new.installed_before = old.installed();
+                } else if self.is_in_cluster(release).await? {
+                    new.installed_before = Installed::Fully;
+                }
             }
             None if self.has_lost_status(release) => new.stage = ReleaseStage::Deployed,
             None if self.is_in_cluster(release).await? => new.installed_before = Installed::Fully,

@@ -2,15 +2,18 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tandem_manifest::Problem;
+use tandem_manifest::{Problem, code};
 use tandem_sync::{InventoryEntry, applier::HookRelease, completion::runs_to_completion};
 use tokio::time::Instant;
 
-use super::{Reconcile, run_of};
+use super::{Reconcile, handover, run_of};
 use crate::{
     controller::{source, sync::discover, worker::Worker},
     desired::Desired,
-    rootsync::{DeletionPolicy, Installed, ReleaseStage, ReleaseStatus, SKIP_DELETE_HOOKS, Stage},
+    rootsync::{
+        DELETION_POLICY, DeletionPolicy, Installed, ReleaseStage, ReleaseStatus, SKIP_DELETE_HOOKS,
+        Stage,
+    },
 };
 
 const READ_RETRY: Duration = Duration::from_secs(15);
@@ -36,10 +39,30 @@ impl DeleteHooks {
 
     /// Runs the pre-delete hooks, and returns whether the objects may now be deleted.
     pub async fn before_objects(&mut self, reconcile: &mut Reconcile<'_>) -> bool {
+        let settings = reconcile.settings;
+        if settings.deletion == Some(DeletionPolicy::Foreground)
+            && let Ok(source) = &settings.config.source
+            && let Some(other) = handover::waiting_successor(&self.worker, source)
+        {
+            let message = format!(
+                "{other} may take over these objects, but has not read its source or has roleRefs; \
+                 fix that, or remove the annotation {DELETION_POLICY} to leave the objects in place"
+            );
+            let problem = Problem::new(code::WAITED_TOO_LONG, message);
+            reconcile.outcome.problems.push(problem);
+            return false;
+        }
         for mut record in due(reconcile) {
-            if record.stage < ReleaseStage::PreDeleteHooks {
+            if record.stage >= ReleaseStage::PreDeleteHooks {
+                continue;
+            }
+            if handover::is_taken_over(&self.worker, &record.name) {
+                record.enter(ReleaseStage::Deleted);
+            } else {
                 record.enter(ReleaseStage::PreDeleteHooks);
-                reconcile.store_record(&record).await;
+            }
+            if !reconcile.store_record(&record).await {
+                return false;
             }
         }
         let records = due(reconcile);

@@ -205,8 +205,8 @@ impl Reconcile<'_> {
         }))
     }
 
-    /// Releases the hooks of a stage that has ended, and deletes those whose policy says so. After a
-    /// failure the earlier hooks stay, because a retry may need them.
+    /// Releases the hooks of a stage that has ended, and deletes those whose policy says so. After
+    /// a failure the earlier hooks stay, because a retry may need them.
     async fn clean_up(&self, record: &ReleaseStatus) -> Result<(), Problem> {
         let applier = &self.worker.applier;
         let hooks = applier.select(|entry| {

@@ -1,11 +1,13 @@
 //! Takes each chart's release through its stages: first hooks, ordinary objects, last hooks.
 //!
 //! The stages are recorded in `status.releases`, which is stored before any step that depends on
-//! it. A release delays only its own objects. [`begin`] decides when a new release starts, [`hooks`]
-//! runs one stage's hooks, and [`delete`] has the stages of a RootSync that is being deleted.
+//! it. A release delays only its own objects. [`begin`] decides when a new release starts,
+//! [`hooks`] runs one stage's hooks, and [`delete`] has the stages of a RootSync that is being
+//! deleted.
 
 mod begin;
 mod delete;
+mod handover;
 mod hooks;
 
 use std::{collections::BTreeSet, sync::Arc};
