@@ -154,7 +154,10 @@ mod tests {
             (manifest("a.io/v1, kind: New", "namespace: b"), "its own"),
             (manifest("v1, kind: Namespace", ""), "cluster-scoped"),
             (manifest("v1, kind: Node", "namespace: shop"), "cluster-"),
-            (manifest(ROOTSYNC, ""), "chooses its own permissions"),
+            (
+                manifest(ROOTSYNC, "namespace: shop"),
+                "chooses its own permissions",
+            ),
             (manifest(&ROOTSYNC.replace("Root", "Repo"), ""), "itself"),
             (
                 manifest(ROLE, "labels: {tandem.gitops/claims: v1}"),
