@@ -163,3 +163,13 @@ impl fmt::Display for ObjectId {
         }
     }
 }
+
+/// Whether text is an RFC 1123 label, as a namespace's name must be.
+pub fn is_dns_label(text: &str) -> bool {
+    (1..=63).contains(&text.len())
+        && text
+            .bytes()
+            .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+        && !text.starts_with('-')
+        && !text.ends_with('-')
+}

@@ -20,7 +20,7 @@ mod text;
 
 pub use code::Code;
 pub use digest::Digest;
-pub use id::{GroupKind, ObjectId};
+pub use id::{GroupKind, ObjectId, is_dns_label};
 pub use object::{Manifest, Object, Origin, api_group};
 pub use ownership::Owner;
 pub use problem::Problem;

@@ -8,7 +8,7 @@ use base64::{
 use serde_json::Value;
 
 use super::Options;
-use crate::{Code, Object, code, mask};
+use crate::{Code, Object, code, is_dns_label, mask};
 
 /// Go's decoder ignores the unused bits of the last character.
 const BASE64: GeneralPurpose = GeneralPurpose::new(
@@ -242,15 +242,6 @@ fn is_api_version(text: &str) -> bool {
 
 fn is_kind(text: &str) -> bool {
     is_dns_label(&text.to_ascii_lowercase())
-}
-
-fn is_dns_label(text: &str) -> bool {
-    (1..=63).contains(&text.len())
-        && text
-            .bytes()
-            .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
-        && !text.starts_with('-')
-        && !text.ends_with('-')
 }
 
 fn is_path_segment(text: &str) -> bool {

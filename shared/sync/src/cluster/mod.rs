@@ -7,8 +7,10 @@ pub(crate) mod stored;
 mod transport;
 mod write;
 
-use std::collections::BTreeMap;
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use parking_lot::Mutex;
 use serde::Deserialize;

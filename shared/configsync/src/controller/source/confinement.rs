@@ -1,6 +1,6 @@
 //! What a source that is not the platform's may make the engine fetch and run.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use tandem_manifest::{Problem, code};
@@ -10,6 +10,7 @@ use tandem_source::{
     render::{Access, Caller, Remotes},
 };
 
+use super::remotes::fetch_base;
 use crate::rootsync::{
     Settings, SourceSpec, SourceUpstream, reposync::AllowedRepos, role_refs::Permissions,
 };
@@ -143,15 +144,8 @@ impl Remotes for Limited {
         revision: &'a str,
     ) -> BoxFuture<'a, Result<Arc<dyn Tree>, Problem>> {
         Box::pin(async move {
-            let snapshot = self
-                .mirrors
-                .snapshot(&self.remote(url)?, revision, Duration::ZERO)
-                .await?;
-            let snapshot = self
-                .mirrors
-                .with_submodules(snapshot, &|url| self.remote(url))
-                .await;
-            Ok(Arc::new(snapshot) as _)
+            let remote = self.remote(url)?;
+            fetch_base(&self.mirrors, &remote, revision, |url| self.remote(url)).await
         })
     }
 }

@@ -34,17 +34,21 @@ impl Remotes for AnyRemote {
     ) -> BoxFuture<'a, Result<Arc<dyn Tree>, Problem>> {
         Box::pin(async move {
             let remote = self.platform.for_submodule(url);
-            let snapshot = self
-                .mirrors
-                .snapshot(&remote, revision, Duration::ZERO)
-                .await?;
-            let snapshot = self
-                .mirrors
-                .with_submodules(snapshot, &|url| Ok(remote.for_submodule(url)))
-                .await;
-            Ok(Arc::new(snapshot) as _)
+            let admit = |url: &str| Ok(remote.for_submodule(url));
+            fetch_base(&self.mirrors, &remote, revision, admit).await
         })
     }
+}
+
+/// Another repository that a kustomization names, with the submodules that `admit` allows.
+pub(super) async fn fetch_base(
+    mirrors: &Mirrors,
+    remote: &Remote,
+    revision: &str,
+    admit: impl Fn(&str) -> Result<Remote, Problem> + Send + Sync,
+) -> Result<Arc<dyn Tree>, Problem> {
+    let snapshot = mirrors.snapshot(remote, revision, Duration::ZERO).await?;
+    Ok(Arc::new(mirrors.with_submodules(snapshot, &admit).await))
 }
 
 /// Downloads a chart or an image, and sends the login only to the server that the spec names.

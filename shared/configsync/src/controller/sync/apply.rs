@@ -132,14 +132,23 @@ impl Reconcile<'_> {
         }
     }
 
+    /// Whether this version of an object has been applied, even if it has drifted since.
+    pub(super) fn is_applied(&self, target: &Target) -> bool {
+        !matches!(
+            self.worker.applier.need(target),
+            Need::Create | Need::Update
+        )
+    }
+
     /// What is still awaited of a prerequisite. A Namespace or CRD that exists will do even if its
     /// update has failed.
     pub(super) fn why_not_ready(&self, id: &ObjectId) -> Option<String> {
         let applier = &self.worker.applier;
-        let is_up_to_date =
-            |target: &Arc<Target>| !matches!(applier.need(target), Need::Create | Need::Update);
-        let is_applied =
-            Tier::of(id) == Tier::Foundation || self.desired.find(id).is_some_and(is_up_to_date);
+        let is_applied = Tier::of(id) == Tier::Foundation
+            || self
+                .desired
+                .find(id)
+                .is_some_and(|target| self.is_applied(target));
         let health = applier.health(id);
         let is_missing = health
             .as_ref()

@@ -1,13 +1,6 @@
-//! Kubernetes' rules for names and labels.
+//! Kubernetes' rules for labels.
 
-pub fn is_dns_label(name: &str) -> bool {
-    (1..=63).contains(&name.len())
-        && name
-            .bytes()
-            .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
-        && !name.starts_with('-')
-        && !name.ends_with('-')
-}
+use tandem_manifest::is_dns_label;
 
 pub fn is_label_key(key: &str) -> bool {
     let name = match key.split_once('/') {

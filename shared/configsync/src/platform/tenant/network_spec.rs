@@ -10,8 +10,9 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
+use tandem_manifest::is_dns_label;
 
-use super::names::{is_dns_label, is_label_key, is_label_value};
+use super::names::{is_label_key, is_label_value};
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

@@ -3,11 +3,9 @@
 use std::collections::BTreeSet;
 
 use serde_json::Value;
+use tandem_manifest::is_dns_label;
 
-use super::{
-    names::is_dns_label,
-    spec::{App, Member, Quantities, Spec, Tenant},
-};
+use super::spec::{App, Member, Quantities, Spec, Tenant};
 use crate::platform::{ParseError, namespaces};
 
 const API_VERSION: &str = "tandem.gitops/v1alpha1";

@@ -51,6 +51,12 @@ impl Reconcile<'_> {
         release: &Release,
         old: Option<&ReleaseStatus>,
     ) -> Result<Option<ReleaseStatus>, Error> {
+        if let Some(old) = old
+            && old.digest == release.digest
+            && !self.has_new_secret(release, old)
+        {
+            return Ok(Some(old.clone()));
+        }
         let mut new = ReleaseStatus {
             name: release.name.clone(),
             digest: release.digest.clone(),
@@ -60,9 +66,6 @@ impl Reconcile<'_> {
             ..ReleaseStatus::default()
         };
         match old {
-            Some(old) if old.digest == release.digest && !self.has_new_secret(release, old) => {
-                return Ok(Some(old.clone()));
-            }
             Some(old) => {
                 if !self.stop_current_hook(old).await? {
                     return Ok(None);

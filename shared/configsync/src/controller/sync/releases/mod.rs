@@ -1,16 +1,16 @@
 //! Takes each chart's release through its stages: first hooks, ordinary objects, last hooks.
 //!
 //! The stages are recorded in `status.releases`, which is stored before any step that depends on
-//! it. A release delays only its own objects. [`begin`] decides when a new release starts,
-//! [`hooks`] runs one stage's hooks, and [`delete`] has the stages of a RootSync that is being
-//! deleted.
+//! it. A release delays only its own objects. [`begin`] decides when a new release starts, and
+//! [`hooks`] runs one stage's hooks. [`delete`] has the stages of a RootSync that is being deleted,
+//! unless [`handover`] finds that another takes its place.
 
 mod begin;
 mod delete;
 mod handover;
 mod hooks;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use tandem_source::render::release_label;
 use tandem_sync::{
@@ -137,13 +137,6 @@ impl Reconcile<'_> {
         neighbours
             .iter()
             .any(|target| is_held(target) && target.object().0["spec"].to_string().contains(&name))
-    }
-
-    fn is_applied(&self, target: &Arc<Target>) -> bool {
-        !matches!(
-            self.worker.applier.need(target),
-            Need::Create | Need::Update
-        )
     }
 
     fn record(&self, name: &str) -> Option<ReleaseStatus> {
